@@ -1,0 +1,41 @@
+"""Which processor runs the networks, and in what precision."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+
+from cadnode.errors import CadnodeError
+
+
+def choose_device(name: str) -> torch.device:
+    """`name` is auto, cpu, cuda or cuda:N."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise CadnodeError(
+            f"Device {name} was asked for, but torch sees {torch.cuda.device_count()} CUDA "
+            "devices; check the driver and torch's build, or choose auto or cpu."
+        )
+    return device
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)}, mixed precision)"
+    return f"cpu ({torch.get_num_threads()} threads)"
+
+
+def inference_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Half precision on CUDA; full precision on CPUs, so that all CPUs give the same findings."""
+    return torch.autocast("cuda") if device.type == "cuda" else nullcontext()
+
+
+def training_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it, which about doubles the speed."""
+    native = (
+        torch.cuda.is_bf16_supported()
+        if device.type == "cuda"
+        else torch.cpu._is_avx512_bf16_supported()
+    )
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)

@@ -1,0 +1,1 @@
+"""The lung nodule task: a detector proposes places, and a refiner judges and outlines each."""

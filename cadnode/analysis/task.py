@@ -1,0 +1,54 @@
+"""What an analysis task is, and how tasks are found by name. Importing this loads no torch."""
+
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Protocol
+
+from cadnode.domain.findings import Search, Subject
+from cadnode.domain.volume import Volume
+from cadnode.errors import CadnodeError
+
+ENTRY_POINTS = "cadnode.tasks"
+
+
+@dataclass(frozen=True)
+class Options:
+    model: Path | None = None
+    device: str = "auto"
+    # None means the model's own threshold.
+    min_score: float | None = None
+    max_findings: int = 30
+    organ_mask: bool = True
+
+
+class Finder(Protocol):
+    """A task with its model loaded."""
+
+    @property
+    def description(self) -> str:
+        """The model's version and the device, for the log."""
+
+    def find(self, volume: Volume) -> Search:
+        """Raises NotAnalysableError if the volume does not suit the task."""
+
+
+class Task(Protocol):
+    """A module or object that an entry point names. It imports its heavy libraries in `load`."""
+
+    SUBJECT: Subject
+
+    def load(self, options: Options) -> Finder: ...
+
+
+def task_names() -> list[str]:
+    return sorted(entry_points(group=ENTRY_POINTS).names)
+
+
+def get_task(name: str) -> Task:
+    if name not in task_names():
+        raise CadnodeError(
+            f"There is no task named {name!r}; the tasks are: {', '.join(task_names())}."
+        )
+    task: Task = entry_points(group=ENTRY_POINTS)[name].load()
+    return task

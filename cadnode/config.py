@@ -1,0 +1,300 @@
+"""The configuration file: its keys, their defaults, and errors that name the cure."""
+
+import difflib
+import tomllib
+from dataclasses import fields
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    IPvAnyNetwork,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
+
+from cadnode.analysis.task import Options, task_names
+from cadnode.domain.objects import DEFAULT_KINDS, Kind
+from cadnode.domain.rules import SeriesRules
+from cadnode.errors import CadnodeError
+
+DEFAULT_TASKS = ("nodules",)
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = info.context or Path.cwd()
+    return folder / path.expanduser()
+
+
+def _ae_title(title: str) -> str:
+    title = title.strip()
+    if not 0 < len(title) <= 16 or not title.isascii() or not title.isprintable() or "\\" in title:
+        raise ValueError("an AE title is 1 to 16 ASCII characters, without a backslash")
+    return title
+
+
+Location = Annotated[Path, AfterValidator(_beside_the_file)]
+AeTitle = Annotated[str, AfterValidator(_ae_title)]
+Host = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Device = Annotated[str, StringConstraints(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, validate_default=True, allow_inf_nan=False
+    )
+
+
+class Tls(Section):
+    # The authority that signed the other side's certificate.
+    ca: Location
+    certificate: Location | None = None
+    key: Location | None = None
+
+
+class Listener(Section):
+    host: Host = "127.0.0.1"
+    port: Port = 11112
+    ae_title: AeTitle = "CADNODE"
+    max_associations: PositiveInt = 32
+    timeout_seconds: PositiveFloat = 60
+    tls: Tls | None = None
+
+    @model_validator(mode="after")
+    def _has_certificate(self) -> Self:
+        if self.tls and not self.tls.certificate:
+            raise ValueError("tls needs the node's own certificate")
+        return self
+
+
+class Sender(Section):
+    ae_title: AeTitle
+    address: IPvAnyNetwork | None = None
+    priority: int = Field(0, ge=-1000, le=1000)
+    # None means all of them.
+    destinations: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+
+
+class Intake(Section):
+    quiet_seconds: NonNegativeFloat = 30
+    # None means four times the quiet time.
+    incomplete_wait_seconds: NonNegativeFloat | None = None
+    min_free_gb: NonNegativeFloat = 1
+
+
+class Dask(Section):
+    scheduler: str
+    tls: Tls | None = None
+
+
+class Analysis(Section):
+    device: Device = "auto"
+    workers: PositiveInt = 1
+    timeout_seconds: PositiveFloat = 600
+    attempts: PositiveInt = 3
+    dask: Dask | None = None
+
+
+class TaskSettings(Section):
+    enabled: bool = True
+    model: Location | None = None
+    min_score: Annotated[float, Field(ge=0, le=1)] | None = None
+    max_findings: int = Field(Options.max_findings, ge=1, le=100)
+    series: SeriesRules = SeriesRules()
+
+
+class Results(Section):
+    first_series_number: int = Field(9000, ge=1, le=10**9)
+
+
+class Delivery(Section):
+    retry_seconds: PositiveFloat = 2
+    max_retry_seconds: PositiveFloat = 300
+    give_up_hours: PositiveFloat = 72
+
+
+class Retention(Section):
+    keep_days: NonNegativeFloat = 3
+
+
+class Monitor(Section):
+    enabled: bool = True
+    host: Host = "127.0.0.1"
+    port: Port = 9112
+
+
+class Log(Section):
+    format: Literal["text", "json"] = "text"
+
+
+class Destination(Section):
+    name: Annotated[str, StringConstraints(min_length=1, max_length=64)]
+    host: Host | None = None
+    port: Port | None = None
+    ae_title: AeTitle | None = None
+    folder: Location | None = None
+    url: HttpUrl | None = None
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    tls: Tls | None = None
+    timeout_seconds: PositiveFloat = 30
+    objects: tuple[Kind, ...] = Field(DEFAULT_KINDS, min_length=1)
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        peer = {"host": self.host, "port": self.port, "ae_title": self.ae_title}
+        if [any(peer.values()), bool(self.folder), bool(self.url)].count(True) != 1:
+            raise ValueError("give one of: host, port and ae_title; folder; url")
+        if any(peer.values()) and (missing := [key for key, value in peer.items() if not value]):
+            raise ValueError(f"a DICOM peer also needs {' and '.join(missing)}")
+        if self.tls and (self.folder or (self.url and self.url.scheme != "https")):
+            raise ValueError("tls needs a DICOM peer or an https url")
+        if not {"sr", "key_images"} & set(self.objects):
+            raise ValueError(
+                'objects needs "sr" or "key_images", since only they can say "not analysed"'
+            )
+        return self
+
+
+class Config(Section):
+    data_dir: Location = Path("cadnode-data")
+    database_url: SecretStr | None = None
+    listener: Listener = Listener()
+    senders: tuple[Sender, ...] = ()
+    intake: Intake = Intake()
+    analysis: Analysis = Analysis()
+    tasks: dict[str, TaskSettings] = Field(default_factory=dict)
+    results: Results = Results()
+    delivery: Delivery = Delivery()
+    retention: Retention = Retention()
+    monitor: Monitor = Monitor()
+    log: Log = Log()
+    destinations: tuple[Destination, ...] = ()
+
+    @field_validator("tasks")
+    @classmethod
+    def _with_default_tasks(cls, tasks: dict[str, TaskSettings]) -> dict[str, TaskSettings]:
+        for name in tasks:
+            if name not in task_names():
+                raise ValueError(f"there is no task named {name}{_nearest(name, task_names())}")
+        tasks = dict.fromkeys(DEFAULT_TASKS, TaskSettings()) | tasks
+        if not any(task.enabled for task in tasks.values()):
+            raise ValueError("no task is enabled")
+        return tasks
+
+    @field_validator("destinations")
+    @classmethod
+    def _with_default_folder(
+        cls, destinations: tuple[Destination, ...], info: ValidationInfo
+    ) -> tuple[Destination, ...]:
+        if len({destination.name for destination in destinations}) < len(destinations):
+            raise ValueError("two have the same name")
+        return destinations or (
+            Destination(name="folder", folder=info.data.get("data_dir", Path()) / "results"),
+        )
+
+    @model_validator(mode="after")
+    def _senders_fit(self) -> Self:
+        if not self.senders and not _is_loopback(self.listener.host):
+            raise ValueError(
+                f"listener.host {self.listener.host} is open to the network, so name who may send: "
+                "add [[senders]] with an ae_title and an address"
+            )
+        names = [destination.name for destination in self.destinations]
+        for name in (name for sender in self.senders for name in sender.destinations or ()):
+            if name not in names:
+                raise ValueError(
+                    f"senders.destinations: there is no destination named {name}{_nearest(name, names)}"
+                )
+        return self
+
+    @property
+    def enabled_tasks(self) -> dict[str, TaskSettings]:
+        return {name: task for name, task in self.tasks.items() if task.enabled}
+
+    @property
+    def kinds(self) -> set[Kind]:
+        return {kind for destination in self.destinations for kind in destination.objects}
+
+
+def load_config(path: Path | None) -> Config:
+    """The defaults if there is no path. Relative paths in the file start from its own folder."""
+    if path is None:
+        return Config()
+    try:
+        return Config.model_validate(
+            tomllib.loads(path.read_text("utf-8-sig")), context=path.absolute().parent
+        )
+    except OSError as error:
+        raise CadnodeError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise CadnodeError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise CadnodeError(f"{path} is not valid TOML: {error}") from error
+    except ValidationError as error:
+        raise CadnodeError(
+            "\n  ".join([f"{path} is not valid:", *map(_explain, error.errors())])
+        ) from error
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = "".join(
+        f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in error["loc"]
+    ).lstrip(".")
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        *parents, name = (part for part in error["loc"] if isinstance(part, str))
+        keys = _keys(Config)
+        here = (
+            ".".join(parents).replace(f"tasks.{parents[1]}", "tasks")
+            if parents[:1] == ["tasks"]
+            else ".".join(parents)
+        )
+        elsewhere = [known for known in keys if known.rpartition(".")[2] == name]
+        siblings = [known.rpartition(".")[2] for known in keys if known.rpartition(".")[0] == here]
+        if elsewhere and not difflib.get_close_matches(name, siblings, cutoff=0.8):
+            return f"{key}: unknown key; did you mean {' or '.join(elsewhere)}?"
+        return f"{key}: unknown key{_nearest(name, siblings)}"
+    cause = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "string_pattern_mismatch":
+        cause = "should be auto, cpu, cuda or cuda:N"
+    return f"{key}: {cause}" if key else cause
+
+
+def _keys(annotation: Any, prefix: str = "") -> list[str]:
+    """Every dotted key below a section's type."""
+    if annotation is SeriesRules:
+        return [prefix + field.name for field in fields(SeriesRules)]
+    if not hasattr(annotation, "model_fields"):
+        return [key for inner in get_args(annotation) for key in _keys(inner, prefix)]
+    return [
+        key
+        for name, field in annotation.model_fields.items()
+        for key in (prefix + name, *_keys(field.annotation, f"{prefix}{name}."))
+    ]
+
+
+def _nearest(name: str, names: list[str]) -> str:
+    return "".join(
+        f"; did you mean {match}?"
+        for match in difflib.get_close_matches(name.lower(), names, n=1, cutoff=0)
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

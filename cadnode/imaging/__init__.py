@@ -1,0 +1,1 @@
+"""From files to volumes: series choice, geometry checks and decoding."""

@@ -1,0 +1,88 @@
+"""Which of a study's series suit a task, in order of preference, and why the others do not."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+from pydicom import Dataset
+
+from cadnode.domain.rules import SeriesRules
+from cadnode.errors import IncompleteError, NotAnalysableError
+from cadnode.imaging.frames import frames_of
+from cadnode.imaging.identity import age_years, text
+from cadnode.imaging.stacks import Stack, series_name, split_into_stacks
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    series_uid: str
+    name: str
+    reason: str
+    incomplete: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.reason}"
+
+
+def passed_over(header: Dataset, why: NotAnalysableError | str) -> PassedOver:
+    return PassedOver(
+        text(header, "SeriesInstanceUID"),
+        series_name(header),
+        str(why),
+        isinstance(why, IncompleteError),
+    )
+
+
+def gather_stacks(headers: list[Dataset]) -> tuple[list[Stack], list[PassedOver]]:
+    """An image that is no CT slice is set aside alone: the rest of its series may still be whole."""
+    series, passed = defaultdict(list), []
+    for header in headers:
+        try:
+            series[text(header, "SeriesInstanceUID")] += list(frames_of(header))
+        except NotAnalysableError as error:
+            passed.append(passed_over(header, error))
+    stacks = [stack for frames in series.values() for stack in split_into_stacks(frames)]
+    return stacks, list(dict.fromkeys(passed))
+
+
+def rank_stacks(stacks: list[Stack], rules: SeriesRules) -> tuple[list[Stack], list[PassedOver]]:
+    suitable, passed = [], []
+    # The longest first, so that the reason that matters most heads the list.
+    for stack in sorted(stacks, key=lambda stack: -len(stack.frames)):
+        try:
+            _check(stack, rules)
+            suitable.append(stack)
+        except NotAnalysableError as error:
+            passed.append(passed_over(stack.header, error))
+
+    def preference(stack: Stack) -> tuple[object, ...]:
+        return (
+            round(max(stack.slice_mm, rules.thin_enough_mm), 1),
+            stack.lossy,
+            "DERIVED" in stack.frames[0].image_type,
+            -round(np.ptp(stack.heights_mm) / 20),
+            stack.frames[0].uid,
+        )
+
+    return sorted(suitable, key=preference), passed
+
+
+def _check(stack: Stack, rules: SeriesRules) -> None:
+    age = age_years(stack.header)
+    if age is not None and age < rules.min_age_years:
+        raise NotAnalysableError(
+            f"The patient is under {rules.min_age_years:g}, and the model was trained on adults."
+        )
+    if kinds := stack.frames[0].image_type & {kind.upper() for kind in rules.skip_image_types}:
+        raise NotAnalysableError(f"Its image type is {min(kinds)}.")
+    if stack.normal[2] < np.cos(np.radians(rules.max_tilt_degrees)):
+        raise NotAnalysableError("Its images are not axial.")
+    if len(stack.frames) < rules.min_images:
+        raise IncompleteError(
+            f"It has images at {len(stack.frames)} places; at least {rules.min_images} are needed."
+        )
+    stack.check()
+    if stack.slice_mm > rules.max_slice_mm + 0.05:
+        raise NotAnalysableError(
+            f"Its slices are {stack.slice_mm:.3g} mm thick or apart; the limit is {rules.max_slice_mm:g} mm."
+        )

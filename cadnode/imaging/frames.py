@@ -1,0 +1,159 @@
+"""DICOM headers as frames: one record for each CT slice, whether alone or in a multi-frame image."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.multival import MultiValue
+
+from cadnode.domain.limits import check_size
+from cadnode.domain.volume import Floats
+from cadnode.errors import NotAnalysableError
+from cadnode.imaging.identity import text
+
+CT_CLASSES = (
+    uid.CTImageStorage,
+    uid.EnhancedCTImageStorage,
+    uid.LegacyConvertedEnhancedCTImageStorage,
+)
+LOSSY_SYNTAXES = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    header: Dataset
+    # Counted from 1, in a multi-frame image only.
+    number: int | None
+    position_lps: Floats
+    # As rows: the directions in which the column and the row number grow.
+    orientation: Floats
+    pixel_mm: tuple[float, ...]
+    thickness_mm: float | None
+    slope: float
+    intercept: float
+    image_type: frozenset[str]
+    acquisition: str
+
+    @property
+    def path(self) -> Path:
+        return Path(self.header.filename)
+
+    @property
+    def uid(self) -> str:
+        return text(self.header, "SOPInstanceUID")
+
+    @property
+    def image_number(self) -> int | None:
+        """The number that a viewer shows on the slice."""
+        return self.number or integer(self.header, "InstanceNumber")
+
+    @property
+    def lossy(self) -> bool:
+        flagged = text(self.header, "LossyImageCompression") == "01"
+        return flagged or self.header.file_meta.TransferSyntaxUID in LOSSY_SYNTAXES
+
+
+def read_headers(paths: Iterable[Path]) -> tuple[list[Dataset], int]:
+    """The headers of the DICOM images among the files, and how many files were not readable DICOM."""
+    headers: dict[str, Dataset] = {}
+    unreadable = 0
+    for path in paths:
+        try:
+            header = pydicom.dcmread(path, stop_before_pixels=True)
+            if "Rows" in header and text(header, "StudyInstanceUID"):
+                headers[text(header, "SOPInstanceUID")] = header
+        except Exception:  # pydicom raises many kinds of error on a damaged file.
+            unreadable += 1
+    return list(headers.values()), unreadable
+
+
+def integer(header: Dataset, keyword: str) -> int | None:
+    numbers = _numbers(header, keyword)
+    return int(numbers[0]) if numbers else None
+
+
+def frames_of(header: Dataset) -> Iterator[Frame]:
+    sop_class = uid.UID(text(header, "SOPClassUID"))
+    if sop_class not in CT_CLASSES:
+        kind = (
+            sop_class.name.removesuffix(" Storage")
+            if sop_class.keyword
+            else "an unknown kind of image"
+        )
+        raise NotAnalysableError(f"It is not CT ({kind}).")
+    rows, columns = integer(header, "Rows") or 0, integer(header, "Columns") or 0
+    if min(rows, columns) < 1 or integer(header, "SamplesPerPixel") not in (1, None):
+        raise NotAnalysableError("Its images are not grey-scale slices.")
+    check_size((integer(header, "NumberOfFrames") or 1, rows, columns))
+    if sop_class == uid.CTImageStorage:
+        yield _frame(header, None, header)
+        return
+    shared = header.get("SharedFunctionalGroupsSequence") or []
+    own_groups = header.get("PerFrameFunctionalGroupsSequence") or [Dataset()]
+    for number, own in enumerate(own_groups, 1):
+        # Each functional group is a sequence of one item; laid flat, they read as a plain header.
+        flat = Dataset()
+        for element in (element for groups in (*shared, own) for element in groups):
+            if element.VR == "SQ" and element.value and not element.tag.is_private:
+                flat.update(element.value[0])
+        if text(flat, "RescaleType") != "HU" and "RealWorldValueSlope" in flat:
+            raise NotAnalysableError("Its pixels are not Hounsfield units.")
+        yield _frame(header, number, flat)
+
+
+def _frame(header: Dataset, number: int | None, attributes: Dataset) -> Frame:
+    def required(keyword: str, count: int) -> tuple[float, ...]:
+        numbers = _numbers(attributes, keyword)
+        if len(numbers) != count:
+            raise NotAnalysableError(f"An image has no valid {keyword}.")
+        return numbers
+
+    # Converters write US (unspecified) on ordinary CT; other units mark iodine maps and the like.
+    if text(attributes, "RescaleType").upper() not in ("", "HU", "US", "HOUNSFIELD UNIT"):
+        raise NotAnalysableError("Its pixels are not Hounsfield units.")
+    orientation = np.reshape(required("ImageOrientationPatient", 6), (2, 3))
+    pixel_mm = required("PixelSpacing", 2)
+    if np.abs(orientation @ orientation.T - np.eye(2)).max() > 0.01 or min(pixel_mm) <= 0:
+        raise NotAnalysableError(
+            "An image's ImageOrientationPatient or PixelSpacing is impossible."
+        )
+    phase = (
+        "AcquisitionNumber",
+        "FrameAcquisitionNumber",
+        "TemporalPositionIdentifier",
+        "TemporalPositionIndex",
+        "StackID",
+    )
+    return Frame(
+        header=header,
+        number=number,
+        position_lps=np.array(required("ImagePositionPatient", 3)),
+        orientation=orientation,
+        pixel_mm=pixel_mm,
+        thickness_mm=next((mm for mm in _numbers(attributes, "SliceThickness") if mm > 0), None),
+        slope=required("RescaleSlope", 1)[0],
+        intercept=required("RescaleIntercept", 1)[0],
+        image_type=frozenset(
+            str(word).upper()
+            for word in _values(attributes.get("FrameType") or header.get("ImageType"))
+        ),
+        acquisition="/".join(text(attributes, keyword) for keyword in phase),
+    )
+
+
+def _values(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, MultiValue | list) else [value]
+
+
+def _numbers(header: Dataset, keyword: str) -> tuple[float, ...]:
+    """The attribute's numbers; none if it is absent, empty or malformed."""
+    try:
+        numbers = tuple(float(value) for value in _values(header.get(keyword)))
+    except (TypeError, ValueError, OverflowError):
+        return ()
+    return numbers if all(map(math.isfinite, numbers)) else ()

@@ -1,0 +1,56 @@
+"""Whose images these are, read the same way wherever it matters."""
+
+import hashlib
+from collections.abc import Iterable
+from datetime import date
+
+from pydicom import Dataset
+
+IDENTITY = (
+    "StudyInstanceUID",
+    "PatientID",
+    "IssuerOfPatientID",
+    "PatientName",
+    "PatientBirthDate",
+    "PatientSex",
+    "AccessionNumber",
+)
+YEARS_A_UNIT = {"D": 1 / 365, "W": 7 / 365, "M": 1 / 12, "Y": 1}
+
+
+def text(header: Dataset, keyword: str) -> str:
+    value = header.get(keyword)
+    return "" if value is None else str(value).strip()
+
+
+def digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:32]
+
+
+def identity(header: Dataset) -> tuple[str, ...]:
+    """Everything whose correction calls for a new result."""
+    return tuple(text(header, keyword).rstrip("^=") for keyword in IDENTITY)
+
+
+def study_key(header: Dataset) -> str:
+    """Names one patient's part of a study. It is safe as a file name and shows no identity."""
+    study_uid, patient_id, issuer, name, birth_date, *_ = identity(header)
+    return digest((study_uid, patient_id, issuer) if patient_id else (study_uid, name, birth_date))
+
+
+def parse_date(value: str) -> date | None:
+    try:
+        return date.fromisoformat(value.replace(".", ""))
+    except ValueError:
+        return None
+
+
+def age_years(header: Dataset) -> float | None:
+    """None if unknown. De-identification often leaves an age of zero, which counts as unknown."""
+    age = text(header, "PatientAge")
+    if age[:-1].isdecimal() and int(age[:-1]) and age[-1] in YEARS_A_UNIT:
+        return int(age[:-1]) * YEARS_A_UNIT[age[-1]]
+    born, seen = (parse_date(text(header, key)) for key in ("PatientBirthDate", "StudyDate"))
+    if born and seen and born < seen:
+        return seen.year - born.year - ((seen.month, seen.day) < (born.month, born.day))
+    return None

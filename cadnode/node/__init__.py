@@ -1,0 +1,1 @@
+"""The running node: wires the other packages together."""

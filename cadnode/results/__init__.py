@@ -1,0 +1,1 @@
+"""From findings to the objects that people and programs read."""

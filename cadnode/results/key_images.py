@@ -1,0 +1,207 @@
+"""Pages for ordinary viewers: a summary, and one for each finding, as secondary captures."""
+
+import highdicom as hd
+import numpy as np
+from PIL import Image, ImageDraw
+from pydicom import Dataset
+
+from cadnode.imaging.identity import text
+from cadnode.results import wording
+from cadnode.results.provenance import new_instance
+from cadnode.results.report import Analysis, Entry, Report
+from cadnode.results.style import colour
+from cadnode.results.views import (
+    BACKWARD,
+    FOOTWARD,
+    GREY,
+    LEFTWARD,
+    WHITE,
+    Colour,
+    View,
+    axial_directions,
+    font,
+)
+
+WIDTH, HEIGHT, MARGIN, PANEL = 1024, 800, 14, 324
+PROJECTION = 400
+PAPER, AMBER, CALIPER = (16, 18, 22), (255, 176, 90), (255, 40, 90)
+PROJECTION_WINDOW_HU = (-350, 1000)
+COLUMNS = {
+    "No.": 0,
+    "Site": 46,
+    "Image": 160,
+    "Axes": 350,
+    "Mean diameter": 490,
+    "Volume": 730,
+    "Confidence": 840,
+}
+
+
+class Page:
+    """A picture that is written on from the top down, and cut to length at the end."""
+
+    def __init__(self, height: int) -> None:
+        self.picture = Image.new("RGB", (WIDTH, height), PAPER)
+        self.draw = ImageDraw.Draw(self.picture)
+        self.y = MARGIN
+
+    def paragraph(
+        self,
+        words: str,
+        size: int,
+        ink: Colour = WHITE,
+        left: int = MARGIN,
+        right: int = WIDTH - MARGIN,
+    ) -> None:
+        lines = [""]
+        for word in words.split():
+            if lines[-1] and left + font(size).getlength(f"{lines[-1]} {word}") > right:
+                lines.append("")
+            lines[-1] = f"{lines[-1]} {word}".lstrip()
+        for line in lines:
+            self.draw.text((left, self.y), line, ink, font(size))
+            self.y += round(size * 1.3)
+        self.y += size // 3
+
+    def row(self, cells: dict[int, str], size: int, ink: Colour = WHITE) -> None:
+        for left, words in cells.items():
+            self.draw.text((MARGIN + left, self.y), words, ink, font(size))
+        self.y += round(size * 1.55)
+
+    def finish(self, notice: str) -> Image.Image:
+        self.y = max(self.y + 8, HEIGHT - 32)
+        self.paragraph(notice, 15, AMBER)
+        return self.picture.crop((0, 0, WIDTH, max(HEIGHT, self.y + self.y % 2)))
+
+
+def key_images(report: Report, title: str, series_number: int) -> list[Dataset]:
+    assert report.header
+    series = new_instance(series_number)
+    pages = [
+        _summary_page(report, title),
+        *(_finding_page(report, entry) for entry in report.entries),
+    ]
+    captures: list[Dataset] = []
+    for number, page in enumerate(pages, 1):
+        capture = hd.sc.SCImage(
+            pixel_array=np.asarray(page),
+            photometric_interpretation="RGB",
+            bits_allocated=8,
+            coordinate_system="PATIENT",
+            patient_orientation=("L", "P"),
+            study_instance_uid=text(report.header, "StudyInstanceUID"),
+            **{**series, "sop_instance_uid": hd.UID(), "instance_number": number},
+        )
+        # A page has several panels, so a viewer must not put its own letters around it.
+        capture.PatientOrientation = ""
+        capture.BodyPartExamined, capture.BurnedInAnnotation = "CHEST", "NO"
+        capture.ImageComments = wording.notice(report)
+        captures.append(capture)
+    return captures
+
+
+def _summary_page(report: Report, title: str) -> Image.Image:
+    page = Page(3 * HEIGHT + 30 * len(report.entries))
+    page.paragraph(title, 26)
+    top = page.y = page.y + 6
+    for i, analysis in enumerate(report.analyses):
+        page.picture.paste(
+            _projection(report, analysis),
+            (WIDTH - MARGIN - PROJECTION, top + i * (PROJECTION + MARGIN)),
+        )
+    right = WIDTH - MARGIN - (PROJECTION + 2 * MARGIN if report.analyses else 0)
+    for task in report.tasks:
+        page.paragraph(task.subject.title, 17, GREY)
+        page.paragraph(
+            wording.outcome_sentence(task), 22, WHITE if task.analysis else AMBER, right=right
+        )
+        if task.analysis and task.analysis.stack:
+            page.paragraph(wording.analysed(task.analysis.stack), 16, GREY, right=right)
+        for limitation in task.limitations:
+            page.paragraph(limitation, 17, AMBER, right=right)
+        page.y += 14
+    page.y = max(page.y, top + len(report.analyses) * (PROJECTION + MARGIN))
+    if report.entries:
+        page.row({left: name for name, left in COLUMNS.items()}, 15, GREY)
+    for entry in report.entries:
+        facts = {"No.": str(entry.number), **_facts(entry)}
+        page.draw.rectangle(
+            (MARGIN + 26, page.y + 3, MARGIN + 36, page.y + 15), colour(entry.number)
+        )
+        page.row({left: facts[name] for name, left in COLUMNS.items()}, 16)
+    return page.finish(wording.notice(report))
+
+
+def _projection(report: Report, analysis: Analysis) -> Image.Image:
+    corners_lps = (analysis.search.organ or analysis.volume).grid.corners_lps
+    across_mm, depth_mm, height_mm = np.ptp(corners_lps, axis=0)
+    view = View(
+        corners_lps.mean(axis=0), LEFTWARD, FOOTWARD, max(across_mm, height_mm) + 20, PROJECTION
+    )
+    picture = view.picture(analysis.volume, PROJECTION_WINDOW_HU, 0.8 * depth_mm)
+    for entry in report.entries_on(analysis):
+        measured = entry.finding.measurements
+        view.circle(
+            picture,
+            measured.centre_lps,
+            measured.long_axis_mm,
+            str(entry.number),
+            colour(entry.number),
+        )
+    view.frame(picture, "Coronal projection")
+    return picture
+
+
+def _finding_page(report: Report, entry: Entry) -> Image.Image:
+    ct, measured, ink = entry.analysis.volume, entry.finding.measurements, colour(entry.number)
+    window_hu, axial = entry.subject.window_hu, axial_directions(ct.grid)
+    on_slice_lps = measured.long_axis_lps.mean(axis=0)
+    field_mm = max(50, 2 * np.ptp(entry.finding.mask.grid.corners_lps, axis=0).max())
+    close = View(on_slice_lps, *axial, field_mm, PANEL)
+    slice_index = ct.grid.to_index(on_slice_lps)[0]
+    whole_lps = ct.grid.to_lps([slice_index, *(np.subtract(ct.grid.shape[1:], 1) / 2)])
+    whole = View(whole_lps, *axial, float((ct.grid.spacing_mm * ct.grid.shape)[1:].max()), PANEL)
+    views = {
+        "Axial": close,
+        "Coronal": View(measured.centre_lps, LEFTWARD, FOOTWARD, field_mm, PANEL),
+        "Sagittal": View(measured.centre_lps, BACKWARD, FOOTWARD, field_mm, PANEL),
+        "Axial, unmarked": close,
+        "Whole slice": whole,
+    }
+    page = Page(2 * HEIGHT)
+    page.paragraph(f"{entry.label}: {wording.site(entry).lower()}, {wording.size(entry)}", 26, ink)
+    top = page.y + 4
+    for i, (title, view) in enumerate(views.items()):
+        picture = view.picture(ct, window_hu)
+        if i < 3:
+            view.outline(picture, entry.finding.mask, ink)
+        if i == 0:
+            for ends_lps in (measured.long_axis_lps, measured.short_axis_lps):
+                view.caliper(picture, ends_lps, CALIPER)
+        if view is whole:
+            view.circle(picture, on_slice_lps, measured.long_axis_mm, str(entry.number), ink)
+        view.frame(picture, title)
+        page.picture.paste(picture, (MARGIN + i % 3 * (PANEL + 12), top + i // 3 * (PANEL + 12)))
+    page.y, left = top + PANEL + 20, 2 * (PANEL + 12) + 4
+    facts = {**_facts(entry), "Window": "level {:g}, width {:g}".format(*window_hu)}
+    for name, value in facts.items():
+        page.draw.text((MARGIN + left, page.y), name, GREY, font(15))
+        page.paragraph(value, 17, left=MARGIN + left + 112)
+    page.y = max(page.y, top + 2 * PANEL + 22)
+    page.paragraph(" ".join(report.limitations(entry)), 15, AMBER)
+    return page.finish(wording.notice(report))
+
+
+def _facts(entry: Entry) -> dict[str, str]:
+    measured = entry.finding.measurements
+    band = entry.subject.size_band(measured.mean_diameter_mm)
+    return {
+        "Site": wording.site(entry),
+        "Image": wording.location(entry),
+        "Axes": wording.size(entry),
+        "Mean diameter": f"{measured.mean_diameter_mm:.1f} mm" + (f" ({band})" if band else ""),
+        "Volume": f"{measured.volume_mm3:.0f} mm3",
+        "Mean density": f"{measured.mean_hu:.0f} HU",
+        "Type": wording.kind(entry) or "uncertain",
+        "Confidence": f"{wording.confidence_percent(entry)}%",
+    }

@@ -1,0 +1,111 @@
+"""A binary DICOM Segmentation on the source images' own grid."""
+
+from collections.abc import Mapping
+
+import highdicom as hd
+import numpy as np
+from numpy.typing import NDArray
+from pydicom import Dataset
+from pydicom.sr.codedict import codes
+
+from cadnode import PRODUCT
+from cadnode.imaging.frames import Frame
+from cadnode.imaging.stacks import Stack
+from cadnode.results import wording
+from cadnode.results.provenance import code, decimals, frame_stand_in, new_instance
+from cadnode.results.report import Entry
+from cadnode.results.style import colour
+
+
+def segmentation(
+    entries: list[Entry], tracking_uids: Mapping[int, str], series_number: int
+) -> hd.seg.Segmentation:
+    """The entries are those of one series; segment n is the nth of them."""
+    stack = entries[0].analysis.stack
+    assert stack
+    planes = _planes(entries, stack)
+    frames = [stack.frames[index] for index in planes]
+    step_mm = float(abs(stack.grid.steps_lps[:, 0] @ stack.normal))
+    sources = [frame_stand_in(frame, step_mm) for frame in frames]
+    for source, frame in zip(sources, frames, strict=True):
+        if frame.number:
+            source.SOPInstanceUID = hd.UID()
+    first = sources[0]
+    result = hd.seg.Segmentation(
+        source_images=sources,
+        pixel_array=np.stack(list(planes.values())),
+        segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
+        segment_descriptions=[
+            _segment(n, entry, tracking_uids[entry.number]) for n, entry in enumerate(entries, 1)
+        ],
+        pixel_measures=hd.PixelMeasuresSequence(
+            first.PixelSpacing, first.SliceThickness, *decimals(step_mm)
+        ),
+        content_label="CAD",
+        content_description=wording.NOTICE,
+        **new_instance(series_number),
+    )
+    if any(frame.number for frame in frames):
+        _refer_to_frames(
+            result,
+            {source.SOPInstanceUID: frame for source, frame in zip(sources, frames, strict=True)},
+        )
+    if stack.lossy:
+        result.LossyImageCompression = "01"
+    return result
+
+
+def _planes(entries: list[Entry], stack: Stack) -> dict[int, NDArray[np.uint8]]:
+    """The label image of each frame that holds a finding, by the frame's index in the stack."""
+    planes: dict[int, NDArray[np.uint8]] = {}
+    for number, entry in enumerate(entries, 1):
+        index = entry.index_zyx
+        # With uneven steps, each frame shows the slice nearest to it.
+        shown = {
+            int(i): round(stack.slice_of_frame[i])
+            for i in np.flatnonzero(np.isin(np.rint(stack.slice_of_frame), index[:, 0]))
+        }
+        key_slice = round(stack.grid.to_index(entry.finding.measurements.long_axis_lps[0])[0])
+        shown[stack.frames.index(entry.frame)] = key_slice
+        for frame, slice_ in shown.items():
+            plane = planes.setdefault(frame, np.zeros(stack.grid.shape[1:], np.uint8))
+            plane[tuple(index[index[:, 0] == slice_, 1:].T)] = number
+    return dict(sorted(planes.items()))
+
+
+def _segment(number: int, entry: Entry, tracking_uid: str) -> hd.seg.SegmentDescription:
+    return hd.seg.SegmentDescription(
+        segment_number=number,
+        segment_label=entry.label,
+        segmented_property_category=codes.SCT.MorphologicallyAbnormalStructure,
+        segmented_property_type=code(entry.subject.finding),
+        algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
+        algorithm_identification=hd.AlgorithmIdentificationSequence(
+            PRODUCT, codes.DCM.ArtificialIntelligence, entry.analysis.search.model_version
+        ),
+        tracking_uid=tracking_uid,
+        tracking_id=entry.label,
+        anatomic_regions=[code(entry.subject.site)],
+        display_color=hd.color.CIELabColor.from_rgb(*colour(entry.number)),
+    )
+
+
+def _refer_to_frames(result: Dataset, frames: Mapping[str, Frame]) -> None:
+    """Turns references to stand-ins into references to the frames of multi-frame images."""
+    (series,) = result.ReferencedSeriesSequence
+    per_frame = [
+        source
+        for groups in result.PerFrameFunctionalGroupsSequence
+        for derivation in groups.DerivationImageSequence
+        for source in derivation.SourceImageSequence
+    ]
+    for reference in (*per_frame, *result.SourceImageSequence):
+        reference.ReferencedFrameNumber = frames[reference.ReferencedSOPInstanceUID].number
+    for reference in (*per_frame, *result.SourceImageSequence, *series.ReferencedInstanceSequence):
+        frame = frames[reference.ReferencedSOPInstanceUID]
+        reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = (
+            frame.header.SOPClassUID,
+            frame.uid,
+        )
+    distinct = {item.ReferencedSOPInstanceUID: item for item in series.ReferencedInstanceSequence}
+    series.ReferencedInstanceSequence = list(distinct.values())

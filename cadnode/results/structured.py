@@ -1,0 +1,198 @@
+"""The two structured reports: TID 1500 measurements, and text for outcomes that have none.
+
+Viewers are stricter than the standard. OHIF draws nothing at all for a TID 1500 report that is
+empty, has a group without coordinates, or has a volumetric group with no caliper group before it.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import highdicom as hd
+import numpy as np
+from highdicom import sr
+from pydicom import Dataset, uid
+from pydicom.sr.codedict import codes
+from pydicom.sr.coding import Code
+
+from cadnode import PRODUCT
+from cadnode.domain.findings import OWN_SCHEME, Outcome
+from cadnode.domain.volume import Floats
+from cadnode.results import wording
+from cadnode.results.provenance import code, new_instance, stand_in
+from cadnode.results.report import Entry, Report
+
+# OHIF matches this identifier, and the two meanings below, letter for letter.
+CALIPERS = "Cornerstone3DTools@^0.1.0:Bidirectional"
+LONG_AXIS = Code("103339001", "SCT", "Long Axis")
+SHORT_AXIS = Code("103340004", "SCT", "Short Axis")
+MEAN_DIAMETER = Code("MEAN DIAMETER", OWN_SCHEME, "Mean Diameter")
+MILLIMETRE = Code("mm", "UCUM", "mm")
+CUBIC_MILLIMETRE = Code("mm3", "UCUM", "mm3")
+HOUNSFIELD = Code("[hnsf'U]", "UCUM", "HU")
+PERCENT = Code("%", "UCUM", "%")
+IMAGING_REPORT = Code("18748-4", "LN", "Diagnostic Imaging Report")
+CT_PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
+LATERALITY = {"left": codes.SCT.Left, "right": codes.SCT.Right}
+DEVICE_UID = uid.generate_uid(entropy_srcs=[PRODUCT])
+CONTAINS = sr.RelationshipTypeValues.CONTAINS
+
+
+def measurement_report(
+    report: Report,
+    segments: Mapping[int, tuple[Dataset, int]],
+    tracking_uids: Mapping[int, str],
+    series_number: int,
+) -> Dataset:
+    """`segments` gives, for each finding's number, the SEG that holds it and its segment there."""
+    groups = []
+    for entry in report.entries:
+        notes = [*report.limitations(entry), wording.notice(report)]
+        groups.append(_calipers(entry, tracking_uids[entry.number]))
+        groups.append(
+            _volumetric(
+                entry, tracking_uids[entry.number], *segments[entry.number], " ".join(notes)
+            )
+        )
+    content = sr.MeasurementReport(
+        observation_context=_observer(),
+        procedure_reported=CT_PROCEDURE,
+        imaging_measurements=groups,
+    )
+    images = {entry.frame.uid: entry.frame.header for entry in report.entries}
+    segmentations = {seg.SOPInstanceUID: seg for seg, _ in segments.values()}
+    return _document(content[0], [*images.values(), *segmentations.values()], series_number)
+
+
+def text_report(report: Report, series_number: int) -> Dataset:
+    assert report.header
+    root = sr.ContainerContentItem(IMAGING_REPORT, is_content_continuous=False)
+    root.ContentSequence = sr.ContentSequence([*_observer(), *_paragraphs(report)])
+    document = _document(root, [report.header], series_number)
+    # The one image was shown to highdicom for its study; the text does not rest on it.
+    del document.PertinentOtherEvidenceSequence
+    return document
+
+
+def image_reference(entry: Entry) -> tuple[str, str, list[int] | None]:
+    frame = entry.frame
+    return frame.header.SOPClassUID, frame.uid, [frame.number] if frame.number else None
+
+
+def column_row(entry: Entry, points_lps: Floats) -> Floats:
+    """Image coordinates, in which the first pixel's centre is (0.5, 0.5) (PS3.3 C.18.6.1.1)."""
+    grid = entry.analysis.volume.grid
+    return np.clip(grid.to_index(points_lps)[..., :0:-1] + 0.5, 0, grid.shape[:0:-1])
+
+
+def _document(content: Dataset, evidence: list[Dataset], series_number: int) -> Dataset:
+    scheme = hd.coding_schemes.CodingSchemeIdentificationItem(
+        OWN_SCHEME, name=f"{PRODUCT} terms", responsible_organization=PRODUCT
+    )
+    return sr.ComprehensiveSR(
+        evidence=[stand_in(header) for header in evidence],
+        content=content,
+        is_complete=True,
+        coding_schemes=[scheme],
+        **new_instance(series_number),
+    )
+
+
+def _observer() -> sr.ObservationContext:
+    device = sr.DeviceObserverIdentifyingAttributes(DEVICE_UID, name=PRODUCT)
+    return sr.ObservationContext(
+        observer_device_context=sr.ObserverContext(codes.DCM.Device, device)
+    )
+
+
+def _paragraphs(report: Report) -> Iterator[sr.ContentItem]:
+    for task in report.tasks:
+        yield sr.TextContentItem(
+            codes.DCM.Finding, f"{task.subject.title}: {wording.outcome_sentence(task)}", CONTAINS
+        )
+        if task.analysis and task.analysis.stack:
+            yield sr.TextContentItem(
+                codes.DCM.Comment, wording.analysed(task.analysis.stack), CONTAINS
+            )
+        for limitation in task.limitations:
+            yield sr.TextContentItem(codes.DCM.Comment, limitation, CONTAINS)
+    yield sr.CodeContentItem(
+        codes.DCM.CADProcessingAndFindingsSummary, _processing_summary(report), CONTAINS
+    )
+    yield sr.TextContentItem(codes.DCM.Comment, wording.notice(report), CONTAINS)
+
+
+def _processing_summary(report: Report) -> Code:
+    failed = [task.outcome is Outcome.NOT_ANALYSED for task in report.tasks]
+    if all(failed):
+        return codes.DCM.NoAlgorithmsSucceededWithoutFindings
+    keyword = f"{'NotAll' if any(failed) else 'All'}AlgorithmsSucceeded{'With' if report.entries else 'Without'}Findings"
+    summary: Code = getattr(codes.DCM, keyword)
+    return summary
+
+
+def _site(entry: Entry) -> list[sr.FindingSite]:
+    return [
+        sr.FindingSite(
+            code(entry.subject.site), laterality=LATERALITY.get(entry.finding.side or "")
+        )
+    ]
+
+
+def _calipers(entry: Entry, tracking_uid: str) -> sr.MeasurementsAndQualitativeEvaluations:
+    def axis(name: Code, length_mm: float, ends_lps: Floats) -> sr.Measurement:
+        image = sr.SourceImageForRegion(*image_reference(entry))
+        line = sr.CoordinatesForMeasurement(
+            sr.GraphicTypeValues.POLYLINE, column_row(entry, ends_lps), image
+        )
+        return sr.Measurement(name, length_mm, MILLIMETRE, referenced_coordinates=[line])
+
+    measured = entry.finding.measurements
+    return sr.MeasurementsAndQualitativeEvaluations(
+        tracking_identifier=sr.TrackingIdentifier(tracking_uid, CALIPERS),
+        # OHIF shows a finding of this scheme as the measurement's label.
+        finding_type=Code("CORNERSTONEFREETEXT", "CORNERSTONEJS", entry.label),
+        finding_sites=_site(entry),
+        measurements=[
+            axis(LONG_AXIS, measured.long_axis_mm, measured.long_axis_lps),
+            axis(SHORT_AXIS, measured.short_axis_mm, measured.short_axis_lps),
+        ],
+    )
+
+
+def _volumetric(
+    entry: Entry, tracking_uid: str, seg: Dataset, segment: int, comment: str
+) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
+    finding, measured = entry.finding, entry.finding.measurements
+    source = sr.SourceSeriesForSegmentation(stand_in(entry.frame.header).SeriesInstanceUID)
+    group = sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+        tracking_identifier=sr.TrackingIdentifier(tracking_uid, entry.label),
+        referenced_segment=sr.ReferencedSegment(
+            seg.SOPClassUID, seg.SOPInstanceUID, segment, source_series=source
+        ),
+        finding_type=code(entry.subject.finding),
+        finding_sites=_site(entry),
+        algorithm_id=sr.AlgorithmIdentification(PRODUCT, entry.analysis.search.model_version),
+        measurements=[
+            sr.Measurement(codes.SCT.Volume, measured.volume_mm3, CUBIC_MILLIMETRE),
+            sr.Measurement(MEAN_DIAMETER, measured.mean_diameter_mm, MILLIMETRE),
+            sr.Measurement(
+                codes.DCM.AttenuationCoefficient,
+                measured.mean_hu,
+                HOUNSFIELD,
+                derivation=codes.SCT.Mean,
+            ),
+            sr.Measurement(
+                codes.DCM.CertaintyOfFinding, wording.confidence_percent(entry), PERCENT
+            ),
+        ],
+        qualitative_evaluations=[
+            sr.QualitativeEvaluation(code(t.question), code(t.answer)) for t in finding.traits
+        ],
+    )
+    texts = (
+        (codes.DCM.SizeDescriptor, entry.subject.size_band(measured.mean_diameter_mm)),
+        (codes.DCM.Comment, f"{wording.site(entry)}, {wording.location(entry)}. {comment}"),
+    )
+    group[0].ContentSequence.extend(
+        sr.TextContentItem(name, value, CONTAINS) for name, value in texts if value
+    )
+    return group

@@ -1,0 +1,157 @@
+"""Pictures of a volume in one plane, with marks drawn in patient coordinates."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
+
+from cadnode.domain.volume import AIR_HU, Floats, Grid, Volume
+
+Colour = tuple[int, int, int]
+WHITE, GREY, BLACK = (240, 240, 240), (165, 170, 178), (0, 0, 0)
+LEFTWARD, BACKWARD, FOOTWARD = np.diag([1.0, 1.0, -1.0])
+# What lies in the negative and the positive direction of each patient axis.
+LETTERS = ("RL", "AP", "FH")
+
+
+@cache
+def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A square window on the patient."""
+
+    centre_lps: Floats
+    right: Floats
+    down: Floats
+    field_mm: float
+    pixels: int
+
+    def to_pixel(self, point_lps: Floats) -> tuple[float, float]:
+        x, y = (
+            np.array([self.right, self.down]) @ (point_lps - self.centre_lps) / self.field_mm + 0.5
+        )
+        return float(x * self.pixels), float(y * self.pixels)
+
+    def sample(
+        self, volume: Volume, outside: float, samples: int, depth_mm: float = 0
+    ) -> NDArray[Any]:
+        """The plane's values at `pixels` a side; with a depth, the mean through a slab."""
+        layers = max(1, round(depth_mm / 8))
+        step_mm = self.field_mm / samples
+        steps_lps = [np.cross(self.right, self.down) * 8, self.down * step_mm, self.right * step_mm]
+        plane = Grid.around(self.centre_lps, (layers, samples, samples), np.transpose(steps_lps))
+        to_source = np.linalg.solve(volume.grid.affine, plane.affine)
+        values = ndimage.affine_transform(
+            volume.voxels,
+            to_source,
+            output_shape=plane.shape,
+            output=np.float32,
+            order=int(layers == 1),
+            mode="grid-constant",
+            cval=outside,
+        )
+        picture = Image.fromarray(values.mean(axis=0)).resize(
+            (self.pixels,) * 2, Image.Resampling.BICUBIC
+        )
+        return np.asarray(picture)
+
+    def picture(
+        self, ct: Volume, window_hu: tuple[float, float], depth_mm: float = 0
+    ) -> Image.Image:
+        samples = int(
+            np.clip(
+                2 * self.field_mm / ct.grid.spacing_mm.min(),
+                16,
+                self.pixels // (2 if depth_mm else 1),
+            )
+        )
+        level, width = window_hu
+        grey = (self.sample(ct, AIR_HU, samples, depth_mm) - level) / width + 0.5
+        return Image.fromarray((grey.clip(0, 1) * 255).astype(np.uint8)).convert("RGB")
+
+    def outline(self, picture: Image.Image, mask: Volume, colour: Colour) -> None:
+        """Drawn just outside the lesion, so that its own edge stays in sight."""
+        inside = (
+            self.sample(Volume(mask.voxels.view(np.uint8), mask.grid), 0, self.pixels // 3) >= 0.5
+        )
+        if inside.any():
+            (box,) = ndimage.find_objects(ndimage.maximum_filter(inside, 13).view(np.uint8))
+            distance = ndimage.distance_transform_edt(~inside[box])
+            line = Image.fromarray(
+                (255 * (1.3 - np.abs(distance - 3.5)).clip(0, 1)).astype(np.uint8)
+            )
+            picture.paste(colour, (box[1].start, box[0].start), line)
+
+    def caliper(self, picture: Image.Image, ends_lps: Floats, colour: Colour) -> None:
+        start, end = (np.array(self.to_pixel(point)) for point in ends_lps)
+        tick = (end - start)[::-1] * [-4, 4] / max(np.linalg.norm(end - start), 1)
+        for a, b in ((start, end), (start - tick, start + tick), (end - tick, end + tick)):
+            ImageDraw.Draw(picture).line([*a, *b], colour)
+
+    def circle(
+        self,
+        picture: Image.Image,
+        centre_lps: Floats,
+        diameter_mm: float,
+        label: str,
+        colour: Colour,
+    ) -> None:
+        x, y = self.to_pixel(centre_lps)
+        radius = diameter_mm / 2 * self.pixels / self.field_mm + 7
+        ImageDraw.Draw(picture).circle((x, y), radius, outline=colour, width=2)
+        write(picture, (x + radius + 3, y), label, 17, colour, "lm")
+
+    def frame(self, picture: Image.Image, title: str) -> None:
+        """Adds the title, orientation letters and a scale bar."""
+        middle, far = self.pixels / 2, self.pixels - 5
+        (left, right), (top, bottom) = (
+            _letters(direction) for direction in (self.right, self.down)
+        )
+        for place, letter, anchor in (
+            ((5, middle), left, "lm"),
+            ((far, middle), right, "rm"),
+            ((middle, 5), top, "mt"),
+            ((middle, far), bottom, "mb"),
+        ):
+            write(picture, place, letter, 16, WHITE, anchor)
+        write(picture, (6, 4), title, 15, WHITE)
+        bar_mm = max(mm for mm in (1, 5, 10, 20, 50, 100) if mm <= max(1, self.field_mm / 4))
+        bar = (far - 5 - bar_mm * self.pixels / self.field_mm, far - 5, far - 5, far - 2)
+        ImageDraw.Draw(picture).rectangle(bar, WHITE, BLACK)
+        write(picture, (far - 5, far - 8), f"{bar_mm} mm", 14, WHITE, "rb")
+
+
+def write(
+    picture: Image.Image,
+    place: tuple[float, float],
+    words: str,
+    size: int,
+    colour: Colour,
+    anchor: str = "la",
+) -> None:
+    """Text with a dark rim, readable on any tissue."""
+    ImageDraw.Draw(picture).text(
+        place, words, colour, font(size), anchor, stroke_width=1, stroke_fill=BLACK
+    )
+
+
+def axial_directions(grid: Grid) -> tuple[Floats, Floats]:
+    """Right and down in the source's own slices, as radiologists view them however they are stored."""
+    normal = grid.inverse[0] / np.linalg.norm(grid.inverse[0])
+    right = LEFTWARD - normal * (LEFTWARD @ normal)
+    right /= np.linalg.norm(right)
+    down = np.cross(normal, right)
+    return right, down * np.sign(down @ BACKWARD)
+
+
+def _letters(direction: Floats) -> tuple[str, str]:
+    axis = int(np.abs(direction).argmax())
+    first, last = LETTERS[axis][0], LETTERS[axis][1]
+    return (first, last) if direction[axis] > 0 else (last, first)

@@ -1,0 +1,82 @@
+"""The sentences that all result objects share."""
+
+from cadnode import __version__
+from cadnode.domain.findings import Outcome
+from cadnode.imaging.frames import integer
+from cadnode.imaging.stacks import Stack, series_name
+from cadnode.results.report import Entry, Report, TaskReport
+
+NOTICE = "Machine output, not for diagnosis on its own."
+# The longest value of a LO element.
+MAX_DESCRIPTION = 64
+
+
+def versions(report: Report) -> list[str]:
+    models = [task.analysis.search.model_version for task in report.tasks if task.analysis]
+    return [f"cadnode {__version__}", *models]
+
+
+def notice(report: Report) -> str:
+    return f"{NOTICE} Made by {', model '.join(versions(report))}."
+
+
+def headline(task: TaskReport) -> str:
+    """A few words for the study list."""
+    if not task.analysis:
+        return f"{task.subject.noun}s not analysed"
+    findings = task.analysis.search.findings
+    words = task.subject.count(len(findings))
+    if findings:
+        largest_mm = max(finding.measurements.mean_diameter_mm for finding in findings)
+        words += f", {'largest ' if len(findings) > 1 else ''}{largest_mm:.0f} mm"
+    if task.analysis.search.partial:
+        return f"{words} in partial view"
+    return words if findings else f"{words} found"
+
+
+def series_description(report: Report, kind: str, *, revised: bool) -> str:
+    start = " ".join(filter(None, ("CAD", "revised" if revised else None, kind)))
+    words = f"{start}: {'; '.join(headline(task) for task in report.tasks)}"
+    return words if len(words) <= MAX_DESCRIPTION else words[: MAX_DESCRIPTION - 3] + "..."
+
+
+def outcome_sentence(task: TaskReport) -> str:
+    if task.outcome is Outcome.NOT_ANALYSED:
+        return f"Not analysed, because: {task.why_not}"
+    assert task.analysis
+    if task.outcome is Outcome.FINDINGS:
+        return f"{task.subject.count(len(task.analysis.search.findings))} found."
+    if task.analysis.search.partial:
+        return "None found in the part that is in the images. The rest was not examined."
+    return "None found."
+
+
+def analysed(stack: Stack) -> str:
+    return f"{series_name(stack.header)} was analysed: {len(stack.frames)} images of {stack.slice_mm:.3g} mm."
+
+
+def location(entry: Entry) -> str:
+    series = integer(entry.frame.header, "SeriesNumber")
+    parts = (("series", series), ("image", entry.frame.image_number))
+    return ", ".join(f"{name} {number}" for name, number in parts if number is not None)
+
+
+def site(entry: Entry) -> str:
+    return " ".join(
+        filter(None, (entry.finding.side, entry.subject.site.meaning.lower()))
+    ).capitalize()
+
+
+def size(entry: Entry) -> str:
+    measured = entry.finding.measurements
+    return f"{measured.long_axis_mm:.1f} x {measured.short_axis_mm:.1f} mm"
+
+
+def kind(entry: Entry) -> str:
+    """Such as "solid, calcified". What a finding is not goes unsaid."""
+    return ", ".join(trait.answer.meaning.lower() for trait in entry.finding.traits if trait.value)
+
+
+def confidence_percent(entry: Entry) -> int:
+    # Calibration cannot vouch for certainty, so rounding must not suggest it.
+    return min(round(100 * entry.finding.score), 99)

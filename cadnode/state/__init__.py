@@ -1,0 +1,1 @@
+"""What the node knows, kept in SQL and in the spool."""

@@ -1,0 +1,176 @@
+"""A labelled data set on disk. docs/training.md describes the layout."""
+
+import csv
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from cadnode.domain.volume import Floats, Volume
+from cadnode.errors import CadnodeError
+from cadnode.imaging.files import read_ct, read_volume
+
+Row = Mapping[str, str]
+Parsed = TypeVar("Parsed")
+# LIDC's five texture ratings as indices into ground glass, part-solid and solid.
+TEXTURE_OF_RATING = {1: 0, 2: 0, 3: 1, 4: 2, 5: 2}
+NOT_CALCIFIED = 6
+# LUNA16 writes a negative diameter for findings that were marked with a point.
+POINT_DIAMETER_MM = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Sphere:
+    centre_lps: Floats
+    diameter_mm: float
+
+    def holds(self, point_lps: Floats) -> bool:
+        return bool(np.linalg.norm(point_lps - self.centre_lps) < self.diameter_mm / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Nodule(Sphere):
+    readers: int
+    # One entry for each reader who rated it.
+    textures: tuple[int, ...]
+    calcified: tuple[bool, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A whole scan, or a crop around one of its nodules."""
+
+    image: Path
+    patient: str
+    split: str
+    slice_step_mm: float
+    # How many readers saw the scan. Where there is only one, that reader is the consensus.
+    panel: int
+    crop_of: Nodule | None
+    # These three are the whole series', also for a crop.
+    nodules: tuple[Nodule, ...]
+    reference: tuple[Sphere, ...]
+    excluded: tuple[Sphere, ...]
+    series_uid: str
+
+    @property
+    def name(self) -> str:
+        return self.image.name.partition(".nii")[0]
+
+    @property
+    def consensus_votes(self) -> int:
+        return min(2, self.panel)
+
+    def read_hu(self) -> Volume:
+        return read_ct(self.image)
+
+    def read_readers(self) -> Volume:
+        """One bit for each reader whose outline holds the voxel."""
+        return read_volume(self.image.with_name(f"{self.name}_readers.nii.gz"))
+
+    def read_votes(self) -> Volume:
+        readers = self.read_readers()
+        return Volume(np.bitwise_count(readers.voxels), readers.grid)
+
+
+def read_dataset(root: Path) -> list[Case]:
+    if not (root / "scans.csv").is_file():
+        raise CadnodeError(f"{root} has no scans.csv; make a data set with `cadnode import`.")
+    nodules = _by_series(root / "nodules.csv", _nodule)
+    reference = read_spheres(root / "annotations.csv")
+    excluded = read_spheres(root / "annotations_excluded.csv")
+
+    def case(row: Row) -> Case:
+        uid, crop_of = row["seriesuid"], None
+        if "crop" in row:
+            stem = root / "crops" / row["split"] / row["crop"]
+            centre_lps = _point(row, "x", "y", "z")
+            crop_of = min(
+                nodules[uid], key=lambda n: float(np.linalg.norm(n.centre_lps - centre_lps))
+            )
+        else:
+            stem = root / "scans" / (row.get("scan") or row["patient"])
+        image = stem.with_name(f"{stem.name}.nii")
+        return Case(
+            image=image if image.exists() else stem.with_name(f"{stem.name}.nii.gz"),
+            patient=row["patient"],
+            split=row["split"],
+            slice_step_mm=float(row["slice_step_mm"]),
+            panel=int(row.get("panel") or 4),
+            crop_of=crop_of,
+            nodules=tuple(nodules[uid]),
+            reference=tuple(reference[uid]),
+            excluded=tuple(excluded[uid]),
+            series_uid=uid,
+        )
+
+    cases = [*read_table(root / "scans.csv", case), *read_table(root / "crops.csv", case)]
+    splits: dict[str, str] = {}
+    for each in cases:
+        if splits.setdefault(each.patient, each.split) != each.split:
+            raise CadnodeError(
+                f"Patient {each.patient} is in two splits; keep each patient in one."
+            )
+    return cases
+
+
+def read_spheres(path: Path) -> dict[str, list[Sphere]]:
+    """A table in LUNA16's annotation format, by series."""
+
+    def sphere(row: Row) -> Sphere:
+        diameter_mm = float(row["diameter_mm"])
+        centre_lps = _point(row, "coordX", "coordY", "coordZ")
+        return Sphere(centre_lps, POINT_DIAMETER_MM if diameter_mm < 0 else diameter_mm)
+
+    return _by_series(path, sphere)
+
+
+def read_table(path: Path, parse: Callable[[Row], Parsed]) -> Iterator[Parsed]:
+    """The parsed rows of a CSV file; none if there is no such file."""
+    if not path.exists():
+        return
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.DictReader(file, restval="", skipinitialspace=True)
+        for row in reader:
+            try:
+                if any(row.values()):
+                    yield parse(row)
+            except KeyError as error:
+                raise CadnodeError(
+                    f"{path} needs a column named {error}, in a comma-separated first line."
+                ) from error
+            except ValueError as error:
+                raise CadnodeError(f"{path}, line {reader.line_num}: {error}") from error
+
+
+def patient_fraction(patient: str, purpose: str) -> float:
+    """A fixed number in 0..1, so that a patient keeps their split as a data set grows."""
+    return int.from_bytes(hashlib.sha256(f"{purpose}/{patient}".encode()).digest()[:4]) / 2**32
+
+
+def _by_series(path: Path, parse: Callable[[Row], Parsed]) -> dict[str, list[Parsed]]:
+    grouped = defaultdict(list)
+    for uid, parsed in read_table(path, lambda row: (row["seriesuid"], parse(row))):
+        grouped[uid].append(parsed)
+    return grouped
+
+
+def _point(row: Row, *columns: str) -> Floats:
+    return np.array([float(row[column]) for column in columns])
+
+
+def _nodule(row: Row) -> Nodule:
+    textures, calcifications = (
+        [int(n) for n in row.get(key, "").split()] for key in ("texture", "calcification")
+    )
+    return Nodule(
+        _point(row, "x", "y", "z"),
+        float(row["diameter_mm"]),
+        int(row["readers"]),
+        tuple(TEXTURE_OF_RATING[n] for n in textures if n in TEXTURE_OF_RATING),
+        tuple(n != NOT_CALCIFIED for n in calcifications if n),
+    )

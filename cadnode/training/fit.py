@@ -1,0 +1,112 @@
+"""The training loop: seeded, resumable, and ending with a running average of the weights."""
+
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from cadnode.analysis.layers import Network, on_device
+from cadnode.training.examples import FalseMarks
+from cadnode.training.progress import track
+
+log = logging.getLogger(__name__)
+Taught = TypeVar("Taught", bound=nn.Module, contravariant=True)
+CHECKPOINT_EVERY = 250
+
+
+class Lesson(Protocol[Taught]):
+    false_marks: FalseMarks
+
+    def loss(self, network: Taught, step: int, rng: Generator) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    seed: int
+    learning_rate: float = 3e-3
+    weight_decay: float = 0.05
+    decay: bool = True
+
+    def rate(self, step: int) -> float:
+        warm_up = min(1, (step + 1) / 100)
+        return self.learning_rate * warm_up * (1 - step / self.steps if self.decay else 1)
+
+
+def fit(
+    network: Network,
+    lesson: Lesson[Network],
+    schedule: Schedule,
+    checkpoint: Path,
+    device: torch.device,
+    pause_at: int | None = None,
+) -> Network:
+    """Goes on from the checkpoint, if there is one, to `pause_at` or else the schedule's end."""
+    last = pause_at or schedule.steps
+    network = on_device(network, device).train()
+    optimiser = torch.optim.AdamW(
+        [
+            {"params": [p for p in network.parameters() if p.ndim > 1]},
+            {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0},
+        ],
+        weight_decay=schedule.weight_decay,
+        fused=True,
+    )
+    average = AveragedModel(
+        network,
+        multi_avg_fn=get_ema_multi_avg_fn(1 - min(1, 20 / schedule.steps)),
+        use_buffers=True,
+    )
+    parts: dict[str, nn.Module | torch.optim.Optimizer] = {
+        "network": network,
+        "optimiser": optimiser,
+        "average": average,
+    }
+    first = 0
+    if checkpoint.exists():
+        saved = torch.load(checkpoint, map_location=device)
+        for name, part in parts.items():
+            part.load_state_dict(saved[name])
+        first, lesson.false_marks.rows = saved["step"], saved["false_marks"].cpu().numpy()
+
+    losses, started = [], time.monotonic()
+    for step in track(range(first, last), f"Training the {checkpoint.stem}"):
+        # Seeded by the step alone, so that a resumed run goes on as an unbroken one would.
+        rng = np.random.default_rng([schedule.seed, step])
+        torch.manual_seed(rng.integers(2**31))
+        for group in optimiser.param_groups:
+            group["lr"] = schedule.rate(step)
+        loss = lesson.loss(network, step, rng)
+        optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        nn.utils.clip_grad_norm_(network.parameters(), 3)
+        optimiser.step()
+        average.update_parameters(network)
+        losses.append(loss.item())
+        if (step + 1) % CHECKPOINT_EVERY == 0 or step + 1 == last:
+            state = {name: part.state_dict() for name, part in parts.items()}
+            rows = torch.from_numpy(lesson.false_marks.rows)
+            torch.save(
+                {**state, "step": step + 1, "false_marks": rows}, checkpoint.with_suffix(".partial")
+            )
+            checkpoint.with_suffix(".partial").replace(checkpoint)
+            log.info(
+                "%s: step %d of %d, loss %.3f, %.0f s",
+                *(
+                    checkpoint.stem,
+                    step + 1,
+                    schedule.steps,
+                    np.mean(losses),
+                    time.monotonic() - started,
+                ),
+            )
+            losses.clear()
+    network.load_state_dict(average.module.state_dict())
+    return network.eval()

@@ -1,0 +1,125 @@
+"""Training patches: a place in a case, seen at a random pose and through a random scanner."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from cadnode.analysis.nodules.networks import WINDOW_HU
+from cadnode.analysis.sampling import resample
+from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
+from cadnode.training.dataset import Nodule
+from cadnode.training.store import Stored
+
+SIDE = 32
+SHAPE = (SIDE,) * 3
+# A crop ends about this far from its centre, and is mirrored from there on.
+CROP_REACH_MM = 22.0
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    hu: Tensor
+    grid: Grid
+    # The part of the case that was read; the patch is a mirror image beyond it.
+    seen: Grid
+    stored: Stored
+    nodule: Nodule | None = None
+    # The share of each voxel that lies within the readers' consensus.
+    outline: Tensor | None = None
+
+
+def random_pose(rng: Generator) -> Floats:
+    """Unit steps: any turn and mirroring in the axial plane and a slight tilt; now and then, any."""
+    if rng.random() < 0.2:
+        rotation = Rotation.random(rng=rng)
+    else:
+        rotation = Rotation.from_euler(
+            "zxy", [rng.uniform(0, 360), *rng.normal(0, 7, 2)], degrees=True
+        )
+    stretch = np.diag(np.exp(rng.normal(0, 0.06, 3)) * rng.choice([-1, 1], 3))
+    return np.asarray(rotation.as_matrix() @ UPRIGHT @ stretch)
+
+
+def cut(stored: Stored, centre_lps: Floats, spacing_mm: float, rng: Generator) -> Patch:
+    grid = Grid.around(centre_lps, SHAPE, random_pose(rng) * spacing_mm)
+    source = stored.hu
+    if spacing_mm < 2 and (not stored.case.crop_of or rng.random() < 0.3):
+        # Cut the source short, or mirror images would tell nodules from everything else.
+        reach_mm = rng.uniform(0.35, 1.3, (2, 3)) * CROP_REACH_MM * [[-1], [1]]
+        source = source.part(source.grid.box_around(centre_lps + reach_mm))
+    return Patch(resample(source, grid), grid, source.grid, stored)
+
+
+def with_outline(patch: Patch, nodule: Nodule) -> Patch:
+    votes = patch.stored.votes
+    votes = votes.part(votes.grid.box_around(patch.grid.corners_lps))
+    agreed = np.pad(votes.voxels >= min(patch.stored.case.consensus_votes, nodule.readers), 1)
+    share = resample(Volume(agreed, votes.grid.padded(1)), patch.grid)
+    # Neighbours and mirror images are not the nodule at the centre.
+    labels, _ = ndimage.label(share.numpy() > 0.2)
+    index = np.argwhere(labels)
+    if len(index):
+        nearest = index[
+            np.linalg.norm(index - patch.grid.to_index(nodule.centre_lps), axis=1).argmin()
+        ]
+        share *= torch.from_numpy(labels == labels[tuple(nearest)])
+    return replace(patch, nodule=nodule, outline=share)
+
+
+def pasted(
+    host: Patch,
+    centre_lps: Floats,
+    diameter_mm: float,
+    donor: tuple[Stored, Nodule],
+    rng: Generator,
+) -> Patch:
+    """The host with a real nodule laid into its lung, grown or shrunk to the given size."""
+    stored, nodule = donor
+    zoom = diameter_mm / nodule.diameter_mm
+    steps_lps = random_pose(rng) * host.grid.spacing_mm.mean() / zoom
+    grid = Grid.of(SHAPE, steps_lps, nodule.centre_lps - steps_lps @ host.grid.to_index(centre_lps))
+    source = stored.hu
+    graft = with_outline(Patch(resample(source, grid), grid, source.grid, stored), nodule)
+    assert graft.outline is not None
+    in_lung = resample(host.stored.lung_depth_mm, host.grid).clamp(max=1)
+    alpha = (2 * smooth(graft.outline, (0.3, 0.3, 0.3))).clamp(max=1) * in_lung
+    # The inside of a grown nodule is evened out, as that of a real mass is at this resolution.
+    inside = smooth(graft.hu, (0.25, 0.25, 0.25)) if zoom > 1.5 else graft.hu
+    graft_hu = torch.lerp(graft.hu, inside, graft.outline)
+    hu = torch.lerp(host.hu, torch.maximum(host.hu, graft_hu), alpha)
+    moved = replace(nodule, centre_lps=centre_lps, diameter_mm=diameter_mm)
+    return replace(host, hu=hu, nodule=moved, outline=graft.outline * in_lung)
+
+
+def smooth(values: Tensor, weights_zyx: tuple[float, float, float]) -> Tensor:
+    """Gives each neighbour along each axis that weight. Negative weights sharpen."""
+    for axis, weight in enumerate(weights_zyx):
+        if weight:
+            flow = values.diff(dim=axis).mul_(weight)
+            values = values.clone()
+            values.narrow(axis, 0, flow.shape[axis]).add_(flow)
+            values.narrow(axis, 1, flow.shape[axis]).sub_(flow)
+    return values
+
+
+def rescanned(patch: Patch, rng: Generator) -> Tensor:
+    """The patch's voxels with another kernel, slice thickness, dose and calibration."""
+    hu = patch.hu.clamp(*WINDOW_HU)
+    spacing_mm = float(patch.grid.spacing_mm.mean())
+    if rng.random() < 0.6:
+        kernel = rng.uniform(-0.3, 0.2)
+        hu = smooth(hu, (0, kernel, kernel))
+    if rng.random() < 0.2:
+        for _ in range(round(rng.uniform(0.5, 1.8) / spacing_mm**2)):
+            hu = smooth(hu, (0.25, 0, 0))
+    if rng.random() < 0.7:
+        noise = torch.from_numpy(rng.standard_normal(SHAPE, np.float32))
+        grain = rng.uniform(0, 0.25)
+        noise = smooth(noise, (rng.uniform(0.05, 0.33), grain, grain))
+        hu = hu + noise * (rng.exponential(22) / max(spacing_mm, 1) / noise.std())
+    return (hu + 1000) * rng.normal(1, 0.04) - 1000 + rng.normal(0, 15)

@@ -1,0 +1,99 @@
+"""Cases as memory-mapped arrays, so that training reads only the voxels of each patch."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from cadnode.analysis.lungs import SPACING_MM, Lungs, find_lungs
+from cadnode.domain.volume import Floats, Grid, Volume
+from cadnode.errors import NotAnalysableError
+from cadnode.training.dataset import Case, Nodule
+from cadnode.training.progress import track
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    case: Case
+    folder: Path
+
+    @property
+    def hu(self) -> Volume:
+        return self._open("hu")
+
+    @property
+    def votes(self) -> Volume:
+        return self._open("votes")
+
+    @property
+    def lungs(self) -> Lungs | None:
+        """A crop has no lung mask: all of it is searched."""
+        return None if self.case.crop_of else Lungs(self._open("lungs"), ())
+
+    @property
+    def lung_depth_mm(self) -> Volume:
+        return self._open("depth")
+
+    @cached_property
+    def nodules(self) -> list[Nodule]:
+        """The nodules that this case is the example of."""
+        return [self.case.crop_of] if self.case.crop_of else list(self.case.nodules)
+
+    @cached_property
+    def labelled(self) -> tuple[Floats, Floats]:
+        """The centres and radii of the places that must not be taught as background."""
+        spheres = [*self.case.nodules, *self.case.excluded]
+        radii_mm = [0.7 * nodule.diameter_mm + 2 for nodule in self.case.nodules]
+        radii_mm += [sphere.diameter_mm / 2 for sphere in self.case.excluded]
+        return np.reshape([sphere.centre_lps for sphere in spheres], (-1, 3)), np.array(radii_mm)
+
+    def is_background(self, point_lps: Floats) -> bool:
+        centres_lps, radii_mm = self.labelled
+        return bool((np.linalg.norm(centres_lps - point_lps, axis=1) > radii_mm).all())
+
+    @cached_property
+    def _affines(self) -> dict[str, Floats]:
+        with np.load(self.folder / "affines.npz") as affines:
+            return dict(affines)
+
+    def _open(self, name: str) -> Volume:
+        # Opened for each use: a mapping holds a file descriptor, and there are thousands of cases.
+        voxels = np.load(self.folder / f"{name}.npy", mmap_mode="r")
+        return Volume(voxels, Grid(voxels.shape, self._affines[name]))
+
+
+def store_cases(cases: list[Case], cache: Path) -> list[Stored]:
+    """Unpacks each case once. One that cannot be used is named and left out."""
+    stored = []
+    for case in track(cases, "Unpacking cases"):
+        folder = cache / case.image.parent.name / case.name
+        try:
+            if not (folder / "affines.npz").exists():
+                _unpack(case, folder)
+            stored.append(Stored(case, folder))
+        except NotAnalysableError as error:
+            log.warning("Left out %s: %s", case.name, error)
+    return stored
+
+
+def _unpack(case: Case, folder: Path) -> None:
+    volumes = {"hu": case.read_hu(), "votes": case.read_votes()}
+    if not case.crop_of:
+        labels = volumes["lungs"] = find_lungs(volumes["hu"]).labels
+        depth_mm = ndimage.distance_transform_edt(labels.voxels > 0, SPACING_MM)
+        volumes["depth"] = Volume(depth_mm.astype(np.uint8), labels.grid)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, volume in volumes.items():
+        np.save(folder / f"{name}.npy", volume.voxels)
+    partial = folder / "partial.npz"
+    np.savez(
+        partial,
+        allow_pickle=False,
+        **{name: volume.grid.affine for name, volume in volumes.items()},
+    )
+    partial.rename(folder / "affines.npz")
