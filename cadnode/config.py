@@ -2,6 +2,7 @@
 
 import difflib
 import tomllib
+from collections.abc import Sequence
 from dataclasses import fields
 from ipaddress import ip_address
 from pathlib import Path
@@ -95,6 +96,11 @@ class Intake(Section):
     incomplete_wait_seconds: NonNegativeFloat | None = None
     min_free_gb: NonNegativeFloat = 1
 
+    @property
+    def patience_seconds(self) -> float:
+        wait = self.incomplete_wait_seconds
+        return 4 * self.quiet_seconds if wait is None else wait
+
 
 class Dask(Section):
     scheduler: str
@@ -141,16 +147,30 @@ class Log(Section):
     format: Literal["text", "json"] = "text"
 
 
-class Destination(Section):
-    name: Annotated[str, StringConstraints(min_length=1, max_length=64)]
+class Peer(Section):
     host: Host | None = None
     port: Port | None = None
     ae_title: AeTitle | None = None
+    tls: Tls | None = None
+    timeout_seconds: PositiveFloat = 30
+
+
+class Priors(Peer):
+    host: Host
+    port: Port
+    ae_title: AeTitle
+    retrieve: Literal["get", "move"] = "get"
+    # The title by which the PACS knows this node as a C-MOVE destination. What is sent to it gets no result.
+    move_to: AeTitle = "CADNODE_PRIORS"
+    # For finding, fetching, analysing and matching the earlier scan, all together.
+    timeout_seconds: PositiveFloat = 90
+
+
+class Destination(Peer):
+    name: Annotated[str, StringConstraints(min_length=1, max_length=64)]
     folder: Location | None = None
     url: HttpUrl | None = None
     headers: dict[str, SecretStr] = Field(default_factory=dict)
-    tls: Tls | None = None
-    timeout_seconds: PositiveFloat = 30
     objects: tuple[Kind, ...] = Field(DEFAULT_KINDS, min_length=1)
 
     @model_validator(mode="after")
@@ -183,6 +203,7 @@ class Config(Section):
     monitor: Monitor = Monitor()
     log: Log = Log()
     destinations: tuple[Destination, ...] = ()
+    priors: Priors | None = None
 
     @field_validator("tasks")
     @classmethod
@@ -207,12 +228,19 @@ class Config(Section):
         )
 
     @model_validator(mode="after")
-    def _senders_fit(self) -> Self:
+    def _sections_fit(self) -> Self:
         if not self.senders and not _is_loopback(self.listener.host):
             raise ValueError(
                 f"listener.host {self.listener.host} is open to the network, so name who may send: "
                 "add [[senders]] with an ae_title and an address"
             )
+        if self.priors and self.priors.move_to == self.listener.ae_title:
+            raise ValueError(
+                "priors.move_to must differ from listener.ae_title, or every study would be taken for a prior"
+            )
+        routes = {(sender.ae_title, sender.destinations) for sender in self.senders}
+        if len(routes) > len({title for title, _ in routes}):
+            raise ValueError("senders: entries with the same ae_title need the same destinations")
         names = [destination.name for destination in self.destinations]
         for name in (name for sender in self.senders for name in sender.destinations or ()):
             if name not in names:
@@ -224,6 +252,32 @@ class Config(Section):
     @property
     def enabled_tasks(self) -> dict[str, TaskSettings]:
         return {name: task for name, task in self.tasks.items() if task.enabled}
+
+    def overridden(self, tasks: Sequence[str], min_score: float | None, device: str | None) -> Self:
+        """With the command line's choices in place of the file's."""
+        chosen = {
+            name: self.tasks.get(name, TaskSettings()) for name in tasks or self.enabled_tasks
+        }
+        changes = {"enabled": True} | ({} if min_score is None else {"min_score": min_score})
+        settings = dict.fromkeys(DEFAULT_TASKS, TaskSettings(enabled=False)) | {
+            name: dict(task) | changes for name, task in chosen.items()
+        }
+        analysis = dict(self.analysis) | ({"device": device} if device else {})
+        try:
+            return self.model_validate(dict(self) | {"tasks": settings, "analysis": analysis})
+        except ValidationError as error:
+            raise CadnodeError(" ".join(map(_explain, error.errors()))) from error
+
+    @property
+    def database(self) -> tuple[Path, str | None]:
+        return self.data_dir, self.database_url.get_secret_value() if self.database_url else None
+
+    def routes(self, sender: str) -> dict[str, tuple[Kind, ...]]:
+        """Where the results of that sender's studies go, and which objects go there."""
+        names = next((each.destinations for each in self.senders if each.ae_title == sender), None)
+        return {
+            each.name: each.objects for each in self.destinations if not names or each.name in names
+        }
 
     @property
     def kinds(self) -> set[Kind]:

@@ -1,5 +1,6 @@
 """Which processor runs the networks, and in what precision."""
 
+import re
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -11,6 +12,8 @@ def choose_device(name: str) -> torch.device:
     """`name` is auto, cpu, cuda or cuda:N."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise CadnodeError(f"There is no device {name!r}; choose auto, cpu, cuda or cuda:N.")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise CadnodeError(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -98,9 +99,7 @@ def _imaged(source: Grid, grid: Grid) -> Mask:
     return imaged
 
 
-def _components(
-    mask: Mask, structure: Mask | None = None
-) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+def _components(mask: Mask, structure: Mask | None = None) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Connected parts and their sizes; the background's size is given as 0."""
     labels, count = ndimage.label(mask, structure)
     return labels, np.bincount(labels[mask], minlength=count + 1)

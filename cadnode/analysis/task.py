@@ -1,13 +1,17 @@
-"""What an analysis task is, and how tasks are found by name. Importing this loads no torch."""
+"""What an analysis task is, and how tasks are found by name. It loads no heavy library."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from cadnode.domain.findings import Search, Subject
-from cadnode.domain.volume import Volume
 from cadnode.errors import CadnodeError
+
+if TYPE_CHECKING:
+    from cadnode.domain.findings import Search, Subject
+    from cadnode.domain.volume import Volume
 
 ENTRY_POINTS = "cadnode.tasks"
 

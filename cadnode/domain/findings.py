@@ -32,6 +32,8 @@ class Subject:
     window_hu: tuple[float, float]
     # Upper bounds on the mean diameter in mm, each with the band's name.
     size_bands: tuple[tuple[float, str], ...] = ()
+    # As lymph nodes do, under RECIST. Anything else is followed by its volume.
+    grows_by_short_axis: bool = False
 
     def count(self, number: int) -> str:
         return f"{number or 'no'} {self.noun}{'' if number == 1 else 's'}"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from scipy.spatial import ConvexHull, distance
 
@@ -31,6 +32,9 @@ class Measurements:
     @property
     def mean_diameter_mm(self) -> float:
         return (self.long_axis_mm + self.short_axis_mm) / 2
+
+    def distance_mm(self, point_lps: ArrayLike) -> float:
+        return float(np.linalg.norm(self.centre_lps - np.asarray(point_lps)))
 
 
 def measure(mask: Volume, ct: Volume) -> Measurements:

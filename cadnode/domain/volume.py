@@ -121,6 +121,13 @@ class Volume:
         index = index.clip(0, np.array(self.grid.shape) - 1)
         return np.asarray(self.voxels[tuple(np.moveaxis(index, -1, 0))])
 
+    def at(self, points_lps: ArrayLike) -> NDArray[Any]:
+        """As `nearest`, but zero outside the grid."""
+        return np.asarray(self.nearest(points_lps) * self.grid.holds(points_lps))
+
+    def on(self, grid: Grid) -> NDArray[Any]:
+        return self.at(grid.points_lps())
+
 
 def sphere_diameter_mm(volume_mm3: float) -> float:
     return float(np.cbrt(6 * volume_mm3 / np.pi))

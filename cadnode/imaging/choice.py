@@ -8,7 +8,7 @@ from pydicom import Dataset
 
 from cadnode.domain.rules import SeriesRules
 from cadnode.errors import IncompleteError, NotAnalysableError
-from cadnode.imaging.frames import frames_of
+from cadnode.imaging.frames import Frame, frames_of
 from cadnode.imaging.identity import age_years, text
 from cadnode.imaging.stacks import Stack, series_name, split_into_stacks
 
@@ -18,24 +18,26 @@ class PassedOver:
     series_uid: str
     name: str
     reason: str
-    incomplete: bool = False
+    # How many images it has so far, if the trouble is that some are missing.
+    incomplete_with: int = 0
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}"
 
 
-def passed_over(header: Dataset, why: NotAnalysableError | str) -> PassedOver:
+def passed_over(header: Dataset, why: NotAnalysableError | str, images: int = 0) -> PassedOver:
     return PassedOver(
         text(header, "SeriesInstanceUID"),
         series_name(header),
         str(why),
-        isinstance(why, IncompleteError),
+        images if isinstance(why, IncompleteError) else 0,
     )
 
 
 def gather_stacks(headers: list[Dataset]) -> tuple[list[Stack], list[PassedOver]]:
     """An image that is no CT slice is set aside alone: the rest of its series may still be whole."""
-    series, passed = defaultdict(list), []
+    series: dict[str, list[Frame]] = defaultdict(list)
+    passed = []
     for header in headers:
         try:
             series[text(header, "SeriesInstanceUID")] += list(frames_of(header))
@@ -53,7 +55,7 @@ def rank_stacks(stacks: list[Stack], rules: SeriesRules) -> tuple[list[Stack], l
             _check(stack, rules)
             suitable.append(stack)
         except NotAnalysableError as error:
-            passed.append(passed_over(stack.header, error))
+            passed.append(passed_over(stack.header, error, len(stack.frames)))
 
     def preference(stack: Stack) -> tuple[object, ...]:
         return (

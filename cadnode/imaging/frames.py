@@ -72,6 +72,18 @@ def read_headers(paths: Iterable[Path]) -> tuple[list[Dataset], int]:
     return list(headers.values()), unreadable
 
 
+def stored_at(path: str | Path) -> float:
+    """The newest file has the identity that the sender last gave."""
+    return Path(path).stat().st_mtime
+
+
+def newest_header(paths: Iterable[Path]) -> Dataset:
+    for path in sorted(paths, key=stored_at, reverse=True):
+        for header in read_headers([path])[0]:
+            return header
+    raise NotAnalysableError("None of its files can be read.")
+
+
 def integer(header: Dataset, keyword: str) -> int | None:
     numbers = _numbers(header, keyword)
     return int(numbers[0]) if numbers else None

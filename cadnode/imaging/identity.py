@@ -38,6 +38,26 @@ def study_key(header: Dataset) -> str:
     return digest((study_uid, patient_id, issuer) if patient_id else (study_uid, name, birth_date))
 
 
+def not_the_same_patient(a: Dataset, b: Dataset) -> str | None:
+    """The IDs must agree, and so must issuer, birth date and sex wherever both give them."""
+    if not text(a, "PatientID") or text(a, "PatientID") != text(b, "PatientID"):
+        return "the patient IDs differ or are empty"
+    for name, first, second in (
+        ("issuers of the ID", *(text(each, "IssuerOfPatientID") for each in (a, b))),
+        ("birth dates", *(parse_date(text(each, "PatientBirthDate")) for each in (a, b))),
+        ("sexes", *(text(each, "PatientSex").upper().removeprefix("U") for each in (a, b))),
+    ):
+        if first and second and first != second:
+            return f"the {name} differ"
+    return None
+
+
+def moment(header: Dataset) -> str:
+    """The study's date and time, in a form that sorts; empty without a date."""
+    day = parse_date(text(header, "StudyDate"))
+    return f"{day:%Y%m%d}{text(header, 'StudyTime').replace(':', '')[:6]:0<6}" if day else ""
+
+
 def parse_date(value: str) -> date | None:
     try:
         return date.fromisoformat(value.replace(".", ""))

@@ -82,7 +82,9 @@ class Stack:
         return whole if np.abs(places - whole).max() <= 0.1 else places
 
     def frame_at(self, point_lps: Floats) -> Frame:
-        return self.frames[np.abs(self.slice_of_frame - self.grid.to_index(point_lps)[0]).argmin()]
+        return self.frames[
+            int(np.abs(self.slice_of_frame - self.grid.to_index(point_lps)[0]).argmin())
+        ]
 
     def check(self) -> None:
         """Raises NotAnalysableError unless the frames make one volume of one patient."""

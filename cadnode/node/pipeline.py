@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from pydicom import Dataset
@@ -12,15 +12,17 @@ from cadnode.config import Config
 from cadnode.domain.findings import Subject
 from cadnode.domain.rules import SeriesRules
 from cadnode.domain.volume import Volume
-from cadnode.errors import NotAnalysableError
+from cadnode.errors import NotAnalysableError, describe
 from cadnode.imaging.choice import PassedOver, gather_stacks, passed_over, rank_stacks
-from cadnode.imaging.frames import read_headers
+from cadnode.imaging.frames import read_headers, stored_at
 from cadnode.imaging.identity import study_key
 from cadnode.imaging.pixels import decode
 from cadnode.imaging.stacks import Stack, series_name
+from cadnode.node.remote import RemoteFinder
 from cadnode.results.report import Analysis, Report, TaskReport
 
 MAX_REASONS = 5
+FAINT = 0.01
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,14 @@ class LoadedTask:
     subject: Subject
     rules: SeriesRules
     finder: Finder
+    # Loads one that reports the faintest marks, anywhere in a small crop.
+    keen_finder: Callable[[], Finder]
 
 
-def load_tasks(
-    config: Config, *, organ_mask: bool = True, load: Callable[[str, Options], Finder] | None = None
-) -> list[LoadedTask]:
-    """`load` stands in for the task's own loader, to run its model somewhere else."""
+def load_tasks(config: Config, *, organ_mask: bool = True) -> list[LoadedTask]:
     tasks = []
     for name, settings in config.enabled_tasks.items():
-        task = get_task(name)
+        task, dask = get_task(name), config.analysis.dask
         options = Options(
             settings.model,
             config.analysis.device,
@@ -44,10 +45,10 @@ def load_tasks(
             settings.max_findings,
             organ_mask,
         )
+        load = partial(RemoteFinder, dask, name) if dask else task.load
+        keen = cache(partial(load, replace(options, min_score=FAINT, organ_mask=False)))
         rules = settings.series if organ_mask else replace(settings.series, min_images=1)
-        tasks.append(
-            LoadedTask(task.SUBJECT, rules, load(name, options) if load else task.load(options))
-        )
+        tasks.append(LoadedTask(task.SUBJECT, rules, load(options), keen))
     return tasks
 
 
@@ -57,15 +58,15 @@ def not_analysed(subjects: Iterable[Subject], reason: str, header: Dataset | Non
 
 def analyse_volume(volume: Volume, tasks: Sequence[LoadedTask]) -> Report:
     def run(task: LoadedTask) -> TaskReport:
-        try:
-            return TaskReport(task.subject, Analysis(task.finder.find(volume), volume))
-        except NotAnalysableError as error:
-            return TaskReport(task.subject, why_not=str(error))
+        return TaskReport(task.subject, Analysis(task.finder.find(volume), volume))
 
-    return Report(tuple(map(run, tasks)))
+    return Report(_each(tasks, run, contain_crashes=True))
 
 
-def analyse_study(paths: Iterable[Path], tasks: Sequence[LoadedTask]) -> Report:
+def analyse_study(
+    paths: Iterable[Path], tasks: Sequence[LoadedTask], *, contain_crashes: bool = True
+) -> Report:
+    """A task that crashes is reported as not analysed; without `contain_crashes`, it raises."""
     headers, unreadable = read_headers(paths)
     subjects = [task.subject for task in tasks]
     if not headers:
@@ -78,9 +79,26 @@ def analyse_study(paths: Iterable[Path], tasks: Sequence[LoadedTask]) -> Report:
         )
     stacks, unusable = gather_stacks(headers)
     decode_once = lru_cache(maxsize=len(tasks))(decode)
-    # The newest file has the identity that the sender last gave.
-    newest = max(headers, key=lambda header: Path(header.filename).stat().st_mtime)
-    return Report(tuple(_run(task, stacks, unusable, decode_once) for task in tasks), newest)
+    reports = _each(tasks, lambda task: _run(task, stacks, unusable, decode_once), contain_crashes)
+    return Report(reports, max(headers, key=lambda header: stored_at(header.filename)))
+
+
+def _each(
+    tasks: Sequence[LoadedTask], run: Callable[[LoadedTask], TaskReport], contain_crashes: bool
+) -> tuple[TaskReport, ...]:
+    reports = []
+    for task in tasks:
+        try:
+            reports.append(run(task))
+        except NotAnalysableError as error:
+            reports.append(TaskReport(task.subject, why_not=str(error)))
+        except Exception as error:  # It becomes this task's outcome, and the others still report.
+            if not contain_crashes:
+                raise
+            reports.append(
+                TaskReport(task.subject, why_not=f"The analysis failed: {describe(error)}")
+            )
+    return tuple(reports)
 
 
 def _run(
@@ -89,11 +107,11 @@ def _run(
     unusable: list[PassedOver],
     decoded: Callable[[Stack], Volume],
 ) -> TaskReport:
-    """Takes the first series, in order of preference, that shows the whole organ; else the most of it."""
+    """The first series, in order of preference, that shows all of the organ, or else the most."""
     ranked, unsuitable = rank_stacks(stacks, task.rules)
     best: Analysis | None = None
     failed: dict[Stack, PassedOver] = {}
-    partial: set[Stack] = set()
+    cut_off: set[Stack] = set()
     for stack in ranked:
         try:
             volume = decoded(stack)
@@ -105,7 +123,7 @@ def _run(
             best = Analysis(search, volume, stack)
         if not search.partial:
             break
-        partial.add(stack)
+        cut_off.add(stack)
 
     passed = [*failed.values(), *unsuitable, *unusable]
     if not best:
@@ -117,7 +135,7 @@ def _run(
         if stack is not best.stack and stack not in failed:
             why = (
                 "shows as much or more of the organ"
-                if stack in partial
+                if stack in cut_off
                 else "is as thin or thinner, and ranks higher"
             )
             passed.append(

@@ -93,7 +93,7 @@ def key_images(report: Report, title: str, series_number: int) -> list[Dataset]:
             **{**series, "sop_instance_uid": hd.UID(), "instance_number": number},
         )
         # A page has several panels, so a viewer must not put its own letters around it.
-        capture.PatientOrientation = ""
+        capture.PatientOrientation = []
         capture.BodyPartExamined, capture.BurnedInAnnotation = "CHEST", "NO"
         capture.ImageComments = wording.notice(report)
         captures.append(capture)
@@ -101,7 +101,10 @@ def key_images(report: Report, title: str, series_number: int) -> list[Dataset]:
 
 
 def _summary_page(report: Report, title: str) -> Image.Image:
-    page = Page(3 * HEIGHT + 30 * len(report.entries))
+    page = Page(
+        3 * HEIGHT
+        + 60 * (len(report.entries) + sum(len(wording.follow_up(task)) for task in report.tasks))
+    )
     page.paragraph(title, 26)
     top = page.y = page.y + 6
     for i, analysis in enumerate(report.analyses):
@@ -117,6 +120,8 @@ def _summary_page(report: Report, title: str) -> Image.Image:
         )
         if task.analysis and task.analysis.stack:
             page.paragraph(wording.analysed(task.analysis.stack), 16, GREY, right=right)
+        for line in wording.follow_up(task):
+            page.paragraph(line, 17, WHITE if task.comparison else AMBER, right=right)
         for limitation in task.limitations:
             page.paragraph(limitation, 17, AMBER, right=right)
         page.y += 14
@@ -129,6 +134,8 @@ def _summary_page(report: Report, title: str) -> Image.Image:
             (MARGIN + 26, page.y + 3, MARGIN + 36, page.y + 15), colour(entry.number)
         )
         page.row({left: facts[name] for name, left in COLUMNS.items()}, 16)
+        if change := wording.change(entry):
+            page.paragraph(change, 15, GREY, left=MARGIN + COLUMNS["Site"])
     return page.finish(wording.notice(report))
 
 
@@ -169,7 +176,9 @@ def _finding_page(report: Report, entry: Entry) -> Image.Image:
         "Whole slice": whole,
     }
     page = Page(2 * HEIGHT)
-    page.paragraph(f"{entry.label}: {wording.site(entry).lower()}, {wording.size(entry)}", 26, ink)
+    page.paragraph(
+        f"{entry.label}: {wording.site(entry).lower()}, {wording.size(entry.finding)}", 26, ink
+    )
     top = page.y + 4
     for i, (title, view) in enumerate(views.items()):
         picture = view.picture(ct, window_hu)
@@ -188,8 +197,31 @@ def _finding_page(report: Report, entry: Entry) -> Image.Image:
         page.draw.text((MARGIN + left, page.y), name, GREY, font(15))
         page.paragraph(value, 17, left=MARGIN + left + 112)
     page.y = max(page.y, top + 2 * PANEL + 22)
-    page.paragraph(" ".join(report.limitations(entry)), 15, AMBER)
+    if entry.change:
+        _then_and_now(page, entry, close)
+    page.paragraph(" ".join(report.task_of(entry).limitations), 15, AMBER)
     return page.finish(wording.notice(report))
+
+
+def _then_and_now(page: Page, entry: Entry, close: View) -> None:
+    change, comparison, top, left = entry.change, entry.comparison, page.y, MARGIN
+    assert change and comparison
+    if change.place_lps is not None:
+        then = View(
+            change.place_lps, *axial_directions(comparison.prior.grid), close.field_mm, PANEL
+        )
+        for title, view, ct, finding in (
+            (f"Then {comparison.study_date or ''}", then, comparison.prior, change.earlier),
+            ("Now", close, entry.analysis.volume, entry.finding),
+        ):
+            picture = view.picture(ct, entry.subject.window_hu)
+            if finding:
+                view.outline(picture, finding.mask, colour(entry.number))
+            view.frame(picture, title)
+            page.picture.paste(picture, (left, top))
+            left += PANEL + 12
+    page.paragraph(wording.change(entry) or "", 19, left=left + 4)
+    page.y = max(page.y, top + PANEL + 12 if left > MARGIN else 0)
 
 
 def _facts(entry: Entry) -> dict[str, str]:
@@ -198,7 +230,7 @@ def _facts(entry: Entry) -> dict[str, str]:
     return {
         "Site": wording.site(entry),
         "Image": wording.location(entry),
-        "Axes": wording.size(entry),
+        "Axes": wording.size(entry.finding),
         "Mean diameter": f"{measured.mean_diameter_mm:.1f} mm" + (f" ({band})" if band else ""),
         "Volume": f"{measured.volume_mm3:.0f} mm3",
         "Mean density": f"{measured.mean_hu:.0f} HU",

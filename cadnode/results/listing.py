@@ -1,22 +1,31 @@
 """The report as plain data, for findings.json and the status command."""
 
-from dataclasses import asdict
 from typing import Any
 
+from cadnode.domain.change import volume_change
+from cadnode.domain.findings import Finding
 from cadnode.imaging.identity import text
 from cadnode.results import wording
 from cadnode.results.report import Analysis, Entry, Report, TaskReport
 
 
 def summary(report: Report) -> dict[str, Any]:
-    """Each task's outcome. It holds no patient identity."""
-    return {task.subject.task: _task(task) for task in report.tasks}
+    """Each task's outcome, and where its findings lie. It holds no patient identity."""
+    return {
+        task.subject.task: _task(task)
+        | {
+            "tracked": [
+                _tracked(entry) for entry in report.entries if entry.subject is task.subject
+            ]
+        }
+        for task in report.tasks
+    }
 
 
 def listing(report: Report, *, candidates: bool) -> dict[str, Any]:
     listed = {
         "notice": wording.notice(report),
-        "tasks": summary(report),
+        "tasks": {task.subject.task: _task(task) for task in report.tasks},
         "findings": [_finding(entry) for entry in report.entries],
     }
     if candidates:
@@ -45,27 +54,61 @@ def _task(task: TaskReport) -> dict[str, Any]:
         "limitations": task.limitations,
         "model": task.analysis.search.model_version if task.analysis else None,
         "series_uid": _series_uid(task.analysis),
-        "passed_over": [asdict(passed) for passed in task.passed_over],
+        "comparison": _comparison(task),
+        "passed_over": [
+            {"series_uid": each.series_uid, "reason": str(each)} for each in task.passed_over
+        ],
+    }
+
+
+def _tracked(entry: Entry) -> dict[str, Any]:
+    centre = entry.finding.measurements.centre_lps.tolist()
+    return {"task": entry.subject.task, "centre_lps_mm": centre, "tracking_uid": entry.tracking_uid}
+
+
+def _lesion(finding: Finding) -> dict[str, Any]:
+    measured = finding.measurements
+    sizes = ("long_axis_mm", "short_axis_mm", "mean_diameter_mm", "volume_mm3", "mean_hu")
+    return {
+        "score": finding.score,
+        "centre_lps_mm": measured.centre_lps.tolist(),
+        **{name: getattr(measured, name) for name in sizes},
+        "side": finding.side,
+        **{trait.key: trait.value for trait in finding.traits},
     }
 
 
 def _finding(entry: Entry) -> dict[str, Any]:
-    finding, measured = entry.finding, entry.finding.measurements
-    frame = entry.frame if entry.analysis.stack else None
+    frame, change, prior = entry.frame if entry.analysis.stack else None, entry.change, None
+    if change and change.earlier:
+        growth = 100 * volume_change(change.earlier, entry.finding)
+        prior = _lesion(change.earlier) | {
+            "volume_change_percent": growth,
+            "doubling_days": change.doubling_days,
+        }
     return {
         "number": entry.number,
-        "task": entry.subject.task,
-        "score": finding.score,
-        "centre_lps_mm": measured.centre_lps.tolist(),
-        "long_axis_mm": measured.long_axis_mm,
-        "short_axis_mm": measured.short_axis_mm,
-        "mean_diameter_mm": measured.mean_diameter_mm,
-        "size_band": entry.subject.size_band(measured.mean_diameter_mm),
-        "volume_mm3": measured.volume_mm3,
-        "mean_hu": measured.mean_hu,
-        "side": finding.side,
-        **{trait.key: trait.value for trait in finding.traits},
+        **_tracked(entry),
+        **_lesion(entry.finding),
+        "size_band": entry.subject.size_band(entry.finding.measurements.mean_diameter_mm),
         "series_uid": _series_uid(entry.analysis),
         "image_uid": frame.uid if frame else None,
         "image_number": frame.image_number if frame else None,
+        **({"change": change.trend, "change_reason": change.why} if change else {}),
+        "prior": prior,
+    }
+
+
+def _comparison(task: TaskReport) -> dict[str, Any] | None:
+    if not (comparison := task.comparison):
+        return {"made": False, "reason": task.why_no_comparison} if task.why_no_comparison else None
+    unlisted = [
+        _lesion(each.earlier) | {"change": each.trend, "change_reason": each.why}
+        for each in comparison.unlisted
+        if each.earlier
+    ]
+    return {
+        "made": True,
+        "study_date": comparison.study_date and str(comparison.study_date),
+        "earlier_only": unlisted,
     }

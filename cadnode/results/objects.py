@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from io import BytesIO
 
-import highdicom as hd
 from pydicom import Dataset
 
 from cadnode.domain.findings import Outcome
@@ -62,19 +61,20 @@ def build_objects(
 def _datasets(
     report: Report, kinds: Collection[Kind], first: int, *, revised: bool
 ) -> Iterator[tuple[Kind, Dataset]]:
-    tracking_uids = {entry.number: str(hd.UID()) for entry in report.entries}
-    segments = {}
+    segments: dict[int, tuple[Dataset, int]] = {}
     for i, entries in enumerate(filter(None, map(report.entries_on, report.analyses))):
-        seg = segmentation(entries, tracking_uids, first + SEGMENTATION + 2 * i)
+        seg = segmentation(entries, first + SEGMENTATION + 2 * i)
         segments |= {entry.number: (seg, segment) for segment, entry in enumerate(entries, 1)}
         yield "seg", seg
         if "gsps" in kinds:
             yield "gsps", presentation_state(entries, first + PRESENTATION + 2 * i)
     if report.entries:
-        yield "sr", measurement_report(report, segments, tracking_uids, first + MEASUREMENTS)
+        yield "sr", measurement_report(report, segments, first + MEASUREMENTS)
         if "kos" in kinds:
             yield "kos", key_objects(report, first + KEY_OBJECTS)
-    if any(task.outcome is not Outcome.FINDINGS for task in report.tasks):
+    if any(
+        task.outcome is not Outcome.FINDINGS or wording.follow_up(task) for task in report.tasks
+    ):
         yield "sr", text_report(report, first + TEXT)
     if "key_images" in kinds:
         title = wording.series_description(report, "", revised=revised)

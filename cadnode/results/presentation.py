@@ -35,6 +35,7 @@ def presentation_state(entries: list[Entry], series_number: int) -> Dataset:
         voi_lut_transformations=[pr.SoftcopyVOILUTTransformation(level, width)],
         **new_instance(series_number),
     )
+    state.BodyPartExamined = "CHEST"
     classes = {entry.frame.uid: entry.frame.header.SOPClassUID for entry in entries}
     for item in state.iterall():
         if item.keyword == "ReferencedImageSequence":
@@ -50,7 +51,7 @@ def key_objects(report: Report, series_number: int) -> Dataset:
     """Flags the images on which the findings were measured."""
     sources = {entry.frame.uid: stand_in(entry.frame.header) for entry in report.entries}
     lines = [
-        f"{entry.label}: {wording.size(entry)}, {wording.location(entry)}."
+        f"{entry.label}: {wording.size(entry.finding)}, {wording.location(entry)}."
         for entry in report.entries
     ]
     content = hd.ko.KeyObjectSelection(
@@ -97,7 +98,7 @@ def _annotation(entry: Entry, source: Dataset, layer: pr.GraphicLayer) -> pr.Gra
         ],
         text_objects=[
             pr.TextObject(
-                f"{entry.label}: {wording.size(entry)}",
+                f"{entry.label}: {wording.size(entry.finding)}",
                 pixel,
                 anchor_point=tuple(corner),
                 anchor_point_visible=False,

@@ -108,7 +108,7 @@ def stamp(result: Dataset, report: Report, description: str) -> None:
     result.SoftwareVersions = wording.versions(report)
     result.ContributingEquipmentSequence = [
         hd.ContributingEquipment(
-            purpose_of_reference=codes.DCM.ProcessingAlgorithm,
+            purpose_of_reference=codes.DCM.ProcessingEquipment,
             contribution_description=wording.notice(report),
             **{**EQUIPMENT, "software_versions": result.SoftwareVersions},
         )

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
+from cadnode.domain.change import Change, Comparison
 from cadnode.domain.findings import Finding, Outcome, Search, Subject
 from cadnode.domain.volume import Volume
 from cadnode.imaging.choice import PassedOver
@@ -22,6 +23,17 @@ class Analysis:
     # None where the input was not DICOM.
     stack: Stack | None = None
 
+    @property
+    def slice_mm(self) -> float:
+        return self.stack.slice_mm if self.stack else float(self.volume.grid.spacing_mm.max())
+
+
+def tracking_uid(subject: Subject, analysis: Analysis, finding: Finding) -> str:
+    """The same whenever this lesion is found in these images, so that a later comparison can name it."""
+    image_uid = analysis.stack.frames[0].uid if analysis.stack else ""
+    place = np.rint(finding.measurements.centre_lps).astype(int)
+    return uid.generate_uid(entropy_srcs=[subject.task, image_uid, str(place.tolist())])
+
 
 @dataclass(frozen=True, eq=False)
 class TaskReport:
@@ -29,6 +41,9 @@ class TaskReport:
     analysis: Analysis | None = None
     why_not: str | None = None
     passed_over: tuple[PassedOver, ...] = ()
+    # Both are None where no comparison was asked for.
+    comparison: Comparison | None = None
+    why_no_comparison: str | None = None
 
     @property
     def outcome(self) -> Outcome:
@@ -58,6 +73,20 @@ class Entry:
     subject: Subject
     analysis: Analysis
     finding: Finding
+    comparison: Comparison | None
+
+    @property
+    def change(self) -> Change | None:
+        return (
+            self.comparison.changes[self.analysis.search.findings.index(self.finding)]
+            if self.comparison
+            else None
+        )
+
+    @property
+    def tracking_uid(self) -> str:
+        inherited = self.change.tracking_uid if self.change else None
+        return inherited or tracking_uid(self.subject, self.analysis, self.finding)
 
     @property
     def label(self) -> str:
@@ -86,7 +115,7 @@ class Report:
     @cached_property
     def entries(self) -> list[Entry]:
         found = [
-            (t.subject, t.analysis, f)
+            (t.subject, t.analysis, f, t.comparison)
             for t in self.tasks
             if t.analysis
             for f in t.analysis.search.findings
@@ -118,11 +147,23 @@ class Report:
         """Two reports with the same fingerprint are of the same input."""
         return digest((self.images_digest, *identity(self.header or Dataset())))
 
+    @property
+    def missing(self) -> str | None:
+        """What is amiss with a series that is worth waiting for, being larger than any analysed."""
+        for task in self.tasks:
+            analysed = (
+                len(task.analysis.stack.frames) if task.analysis and task.analysis.stack else 0
+            )
+            for passed in task.passed_over:
+                if passed.incomplete_with > analysed:
+                    return str(passed)
+        return None
+
     def entries_on(self, analysis: Analysis) -> list[Entry]:
         return [entry for entry in self.entries if entry.analysis.volume is analysis.volume]
 
-    def limitations(self, entry: Entry) -> list[str]:
-        return next(task.limitations for task in self.tasks if task.subject is entry.subject)
+    def task_of(self, entry: Entry) -> TaskReport:
+        return next(task for task in self.tasks if task.subject is entry.subject)
 
     def labels(self, analysis: Analysis) -> Volume:
         """The analysed grid, where a voxel's value is its finding's number."""

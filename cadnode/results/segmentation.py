@@ -17,9 +17,7 @@ from cadnode.results.report import Entry
 from cadnode.results.style import colour
 
 
-def segmentation(
-    entries: list[Entry], tracking_uids: Mapping[int, str], series_number: int
-) -> hd.seg.Segmentation:
+def segmentation(entries: list[Entry], series_number: int) -> hd.seg.Segmentation:
     """The entries are those of one series; segment n is the nth of them."""
     stack = entries[0].analysis.stack
     assert stack
@@ -35,9 +33,7 @@ def segmentation(
         source_images=sources,
         pixel_array=np.stack(list(planes.values())),
         segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
-        segment_descriptions=[
-            _segment(n, entry, tracking_uids[entry.number]) for n, entry in enumerate(entries, 1)
-        ],
+        segment_descriptions=[_segment(n, entry) for n, entry in enumerate(entries, 1)],
         pixel_measures=hd.PixelMeasuresSequence(
             first.PixelSpacing, first.SliceThickness, *decimals(step_mm)
         ),
@@ -73,7 +69,7 @@ def _planes(entries: list[Entry], stack: Stack) -> dict[int, NDArray[np.uint8]]:
     return dict(sorted(planes.items()))
 
 
-def _segment(number: int, entry: Entry, tracking_uid: str) -> hd.seg.SegmentDescription:
+def _segment(number: int, entry: Entry) -> hd.seg.SegmentDescription:
     return hd.seg.SegmentDescription(
         segment_number=number,
         segment_label=entry.label,
@@ -83,7 +79,7 @@ def _segment(number: int, entry: Entry, tracking_uid: str) -> hd.seg.SegmentDesc
         algorithm_identification=hd.AlgorithmIdentificationSequence(
             PRODUCT, codes.DCM.ArtificialIntelligence, entry.analysis.search.model_version
         ),
-        tracking_uid=tracking_uid,
+        tracking_uid=entry.tracking_uid,
         tracking_id=entry.label,
         anatomic_regions=[code(entry.subject.site)],
         display_color=hd.color.CIELabColor.from_rgb(*colour(entry.number)),
@@ -100,12 +96,18 @@ def _refer_to_frames(result: Dataset, frames: Mapping[str, Frame]) -> None:
         for source in derivation.SourceImageSequence
     ]
     for reference in (*per_frame, *result.SourceImageSequence):
-        reference.ReferencedFrameNumber = frames[reference.ReferencedSOPInstanceUID].number
-    for reference in (*per_frame, *result.SourceImageSequence, *series.ReferencedInstanceSequence):
         frame = frames[reference.ReferencedSOPInstanceUID]
-        reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = (
-            frame.header.SOPClassUID,
-            frame.uid,
-        )
-    distinct = {item.ReferencedSOPInstanceUID: item for item in series.ReferencedInstanceSequence}
-    series.ReferencedInstanceSequence = list(distinct.values())
+        reference.update(_instance(frame))
+        reference.ReferencedFrameNumber = frame.number
+    series.ReferencedInstanceSequence = list(
+        {frame.uid: _instance(frame) for frame in frames.values()}.values()
+    )
+
+
+def _instance(frame: Frame) -> Dataset:
+    reference = Dataset()
+    reference.ReferencedSOPClassUID, reference.ReferencedSOPInstanceUID = (
+        frame.header.SOPClassUID,
+        frame.uid,
+    )
+    return reference

@@ -5,6 +5,7 @@ empty, has a group without coordinates, or has a volumetric group with no calipe
 """
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import highdicom as hd
 import numpy as np
@@ -14,6 +15,7 @@ from pydicom.sr.codedict import codes
 from pydicom.sr.coding import Code
 
 from cadnode import PRODUCT
+from cadnode.domain.change import volume_change
 from cadnode.domain.findings import OWN_SCHEME, Outcome
 from cadnode.domain.volume import Floats
 from cadnode.results import wording
@@ -25,6 +27,11 @@ CALIPERS = "Cornerstone3DTools@^0.1.0:Bidirectional"
 LONG_AXIS = Code("103339001", "SCT", "Long Axis")
 SHORT_AXIS = Code("103340004", "SCT", "Short Axis")
 MEAN_DIAMETER = Code("MEAN DIAMETER", OWN_SCHEME, "Mean Diameter")
+CHANGE = Code("CHANGE", OWN_SCHEME, "Change since the earlier scan")
+EARLIER_VOLUME = Code("EARLIER VOLUME", OWN_SCHEME, "Earlier volume")
+VOLUME_CHANGE = Code("VOLUME CHANGE", OWN_SCHEME, "Volume change")
+DOUBLING_TIME = Code("DOUBLING TIME", OWN_SCHEME, "Volume doubling time")
+DAY = Code("d", "UCUM", "day")
 MILLIMETRE = Code("mm", "UCUM", "mm")
 CUBIC_MILLIMETRE = Code("mm3", "UCUM", "mm3")
 HOUNSFIELD = Code("[hnsf'U]", "UCUM", "HU")
@@ -39,19 +46,14 @@ CONTAINS = sr.RelationshipTypeValues.CONTAINS
 def measurement_report(
     report: Report,
     segments: Mapping[int, tuple[Dataset, int]],
-    tracking_uids: Mapping[int, str],
     series_number: int,
 ) -> Dataset:
     """`segments` gives, for each finding's number, the SEG that holds it and its segment there."""
-    groups = []
+    groups: list[Any] = []
     for entry in report.entries:
-        notes = [*report.limitations(entry), wording.notice(report)]
-        groups.append(_calipers(entry, tracking_uids[entry.number]))
-        groups.append(
-            _volumetric(
-                entry, tracking_uids[entry.number], *segments[entry.number], " ".join(notes)
-            )
-        )
+        task = report.task_of(entry)
+        notes = [*wording.follow_up(task)[:1], *task.limitations, wording.notice(report)]
+        groups += [_calipers(entry), _volumetric(entry, *segments[entry.number], " ".join(notes))]
     content = sr.MeasurementReport(
         observation_context=_observer(),
         procedure_reported=CT_PROCEDURE,
@@ -66,10 +68,8 @@ def text_report(report: Report, series_number: int) -> Dataset:
     assert report.header
     root = sr.ContainerContentItem(IMAGING_REPORT, is_content_continuous=False)
     root.ContentSequence = sr.ContentSequence([*_observer(), *_paragraphs(report)])
-    document = _document(root, [report.header], series_number)
-    # The one image was shown to highdicom for its study; the text does not rest on it.
-    del document.PertinentOtherEvidenceSequence
-    return document
+    # The one image only tells highdicom the study; the text does not rest on it.
+    return _document(root, [report.header], series_number)
 
 
 def image_reference(entry: Entry) -> tuple[str, str, list[int] | None]:
@@ -80,7 +80,7 @@ def image_reference(entry: Entry) -> tuple[str, str, list[int] | None]:
 def column_row(entry: Entry, points_lps: Floats) -> Floats:
     """Image coordinates, in which the first pixel's centre is (0.5, 0.5) (PS3.3 C.18.6.1.1)."""
     grid = entry.analysis.volume.grid
-    return np.clip(grid.to_index(points_lps)[..., :0:-1] + 0.5, 0, grid.shape[:0:-1])
+    return np.asarray(np.clip(grid.to_index(points_lps)[..., :0:-1] + 0.5, 0, grid.shape[:0:-1]))
 
 
 def _document(content: Dataset, evidence: list[Dataset], series_number: int) -> Dataset:
@@ -112,8 +112,13 @@ def _paragraphs(report: Report) -> Iterator[sr.ContentItem]:
             yield sr.TextContentItem(
                 codes.DCM.Comment, wording.analysed(task.analysis.stack), CONTAINS
             )
-        for limitation in task.limitations:
-            yield sr.TextContentItem(codes.DCM.Comment, limitation, CONTAINS)
+        changes = [
+            f"{entry.label}: {wording.change(entry)}"
+            for entry in report.entries
+            if entry.subject is task.subject and entry.change
+        ]
+        for line in (*wording.follow_up(task), *changes, *task.limitations):
+            yield sr.TextContentItem(codes.DCM.Comment, line, CONTAINS)
     yield sr.CodeContentItem(
         codes.DCM.CADProcessingAndFindingsSummary, _processing_summary(report), CONTAINS
     )
@@ -123,8 +128,9 @@ def _paragraphs(report: Report) -> Iterator[sr.ContentItem]:
 def _processing_summary(report: Report) -> Code:
     failed = [task.outcome is Outcome.NOT_ANALYSED for task in report.tasks]
     if all(failed):
-        return codes.DCM.NoAlgorithmsSucceededWithoutFindings
-    keyword = f"{'NotAll' if any(failed) else 'All'}AlgorithmsSucceeded{'With' if report.entries else 'Without'}Findings"
+        keyword = "NoAlgorithmsSucceededWithoutFindings"
+    else:
+        keyword = f"{'NotAll' if any(failed) else 'All'}AlgorithmsSucceeded{'With' if report.entries else 'Without'}Findings"
     summary: Code = getattr(codes.DCM, keyword)
     return summary
 
@@ -137,7 +143,7 @@ def _site(entry: Entry) -> list[sr.FindingSite]:
     ]
 
 
-def _calipers(entry: Entry, tracking_uid: str) -> sr.MeasurementsAndQualitativeEvaluations:
+def _calipers(entry: Entry) -> sr.MeasurementsAndQualitativeEvaluations:
     def axis(name: Code, length_mm: float, ends_lps: Floats) -> sr.Measurement:
         image = sr.SourceImageForRegion(*image_reference(entry))
         line = sr.CoordinatesForMeasurement(
@@ -147,7 +153,7 @@ def _calipers(entry: Entry, tracking_uid: str) -> sr.MeasurementsAndQualitativeE
 
     measured = entry.finding.measurements
     return sr.MeasurementsAndQualitativeEvaluations(
-        tracking_identifier=sr.TrackingIdentifier(tracking_uid, CALIPERS),
+        tracking_identifier=sr.TrackingIdentifier(entry.tracking_uid, CALIPERS),
         # OHIF shows a finding of this scheme as the measurement's label.
         finding_type=Code("CORNERSTONEFREETEXT", "CORNERSTONEJS", entry.label),
         finding_sites=_site(entry),
@@ -159,12 +165,12 @@ def _calipers(entry: Entry, tracking_uid: str) -> sr.MeasurementsAndQualitativeE
 
 
 def _volumetric(
-    entry: Entry, tracking_uid: str, seg: Dataset, segment: int, comment: str
+    entry: Entry, seg: Dataset, segment: int, comment: str
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     finding, measured = entry.finding, entry.finding.measurements
     source = sr.SourceSeriesForSegmentation(stand_in(entry.frame.header).SeriesInstanceUID)
     group = sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
-        tracking_identifier=sr.TrackingIdentifier(tracking_uid, entry.label),
+        tracking_identifier=sr.TrackingIdentifier(entry.tracking_uid, entry.label),
         referenced_segment=sr.ReferencedSegment(
             seg.SOPClassUID, seg.SOPInstanceUID, segment, source_series=source
         ),
@@ -183,12 +189,14 @@ def _volumetric(
             sr.Measurement(
                 codes.DCM.CertaintyOfFinding, wording.confidence_percent(entry), PERCENT
             ),
+            *_growth(entry),
         ],
         qualitative_evaluations=[
             sr.QualitativeEvaluation(code(t.question), code(t.answer)) for t in finding.traits
         ],
     )
     texts = (
+        (CHANGE, wording.change(entry)),
         (codes.DCM.SizeDescriptor, entry.subject.size_band(measured.mean_diameter_mm)),
         (codes.DCM.Comment, f"{wording.site(entry)}, {wording.location(entry)}. {comment}"),
     )
@@ -196,3 +204,15 @@ def _volumetric(
         sr.TextContentItem(name, value, CONTAINS) for name, value in texts if value
     )
     return group
+
+
+def _growth(entry: Entry) -> Iterator[sr.Measurement]:
+    if (change := entry.change) and change.earlier:
+        yield sr.Measurement(
+            EARLIER_VOLUME, change.earlier.measurements.volume_mm3, CUBIC_MILLIMETRE
+        )
+        yield sr.Measurement(
+            VOLUME_CHANGE, 100 * volume_change(change.earlier, entry.finding), PERCENT
+        )
+        if change.doubling_days:
+            yield sr.Measurement(DOUBLING_TIME, change.doubling_days, DAY)

@@ -53,7 +53,7 @@ class View:
             to_source,
             output_shape=plane.shape,
             output=np.float32,
-            order=int(layers == 1),
+            order=1 if layers == 1 else 0,
             mode="grid-constant",
             cval=outside,
         )

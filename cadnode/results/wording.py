@@ -1,7 +1,8 @@
 """The sentences that all result objects share."""
 
 from cadnode import __version__
-from cadnode.domain.findings import Outcome
+from cadnode.domain.change import Trend, volume_change
+from cadnode.domain.findings import Finding, Outcome
 from cadnode.imaging.frames import integer
 from cadnode.imaging.stacks import Stack, series_name
 from cadnode.results.report import Entry, Report, TaskReport
@@ -29,6 +30,10 @@ def headline(task: TaskReport) -> str:
     if findings:
         largest_mm = max(finding.measurements.mean_diameter_mm for finding in findings)
         words += f", {'largest ' if len(findings) > 1 else ''}{largest_mm:.0f} mm"
+    trends = [change.trend for change in task.comparison.changes] if task.comparison else []
+    words += "".join(
+        f", {trends.count(trend)} {trend}" for trend in (Trend.NEW, Trend.GROWN) if trend in trends
+    )
     if task.analysis.search.partial:
         return f"{words} in partial view"
     return words if findings else f"{words} found"
@@ -51,6 +56,35 @@ def outcome_sentence(task: TaskReport) -> str:
     return "None found."
 
 
+def follow_up(task: TaskReport) -> list[str]:
+    """What the scan was compared with, and what became of the earlier findings that are not listed."""
+    if not (comparison := task.comparison):
+        return [f"No comparison: {task.why_no_comparison}"] if task.why_no_comparison else []
+    lines = [
+        f"Compared with the {f'CT of {comparison.study_date}' if comparison.study_date else 'earlier CT'}."
+    ]
+    for each in comparison.unlisted:
+        assert each.earlier
+        what = " ".join(filter(None, (each.earlier.side, task.subject.noun)))
+        lines.append(f"The earlier {what} of {size(each.earlier)}: {each.why or 'resolved'}.")
+    return lines
+
+
+def change(entry: Entry) -> str | None:
+    if not (found := entry.change) or not entry.comparison:
+        return None
+    day = entry.comparison.study_date
+    parts = [f"{found.trend.capitalize()}{f': {found.why}' if found.why else ''}."]
+    if earlier := found.earlier:
+        was = f"Was {size(earlier)} and {earlier.measurements.volume_mm3:.0f} mm3{f' on {day}' if day else ''}"
+        parts.append(f"{was}; volume {volume_change(earlier, entry.finding):+.0%}.")
+    elif found.trend is Trend.NEW and day:
+        parts.append(f"Not seen on {day}.")
+    if found.doubling_days:
+        parts.append(f"Doubling time {found.doubling_days:.0f} days.")
+    return " ".join(parts)
+
+
 def analysed(stack: Stack) -> str:
     return f"{series_name(stack.header)} was analysed: {len(stack.frames)} images of {stack.slice_mm:.3g} mm."
 
@@ -67,8 +101,8 @@ def site(entry: Entry) -> str:
     ).capitalize()
 
 
-def size(entry: Entry) -> str:
-    measured = entry.finding.measurements
+def size(finding: Finding) -> str:
+    measured = finding.measurements
     return f"{measured.long_axis_mm:.1f} x {measured.short_axis_mm:.1f} mm"
 
 

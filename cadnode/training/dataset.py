@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from cadnode.domain.findings import Mark
 from cadnode.domain.volume import Floats, Volume
 from cadnode.errors import CadnodeError
 from cadnode.imaging.files import read_ct, read_volume
@@ -30,6 +31,9 @@ class Sphere:
 
     def holds(self, point_lps: Floats) -> bool:
         return bool(np.linalg.norm(point_lps - self.centre_lps) < self.diameter_mm / 2)
+
+    def distance_mm(self, other: "Sphere") -> float:
+        return float(np.linalg.norm(other.centre_lps - self.centre_lps))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +69,31 @@ class Case:
     def consensus_votes(self) -> int:
         return min(2, self.panel)
 
+    @property
+    def targets(self) -> tuple[Sphere, ...]:
+        """The reference nodules that this case is scored on: for a crop, its own or none."""
+        own = self.crop_of
+        if not own:
+            return self.reference
+        nearest = min(self.reference, key=own.distance_mm, default=None)
+        fits = (
+            nearest
+            and own.holds(nearest.centre_lps)
+            and min(self.nodules, key=nearest.distance_mm) is own
+        )
+        return (nearest,) if nearest and fits else ()
+
     def read_hu(self) -> Volume:
         return read_ct(self.image)
 
     def read_readers(self) -> Volume:
         """One bit for each reader whose outline holds the voxel."""
         return read_volume(self.image.with_name(f"{self.name}_readers.nii.gz"))
+
+    def read_lungs(self) -> Volume | None:
+        """LUNA16's lung mask, if the data set has it."""
+        path = self.image.with_name(f"{self.name}_lungs.nii.gz")
+        return read_volume(path) if path.exists() else None
 
     def read_votes(self) -> Volume:
         readers = self.read_readers()
@@ -129,6 +152,13 @@ def read_spheres(path: Path) -> dict[str, list[Sphere]]:
     return _by_series(path, sphere)
 
 
+def read_marks(path: Path) -> dict[str, list[Mark]]:
+    """A table in LUNA16's submission format, by series."""
+    return _by_series(
+        path, lambda row: Mark(_point(row, "coordX", "coordY", "coordZ"), float(row["probability"]))
+    )
+
+
 def read_table(path: Path, parse: Callable[[Row], Parsed]) -> Iterator[Parsed]:
     """The parsed rows of a CSV file; none if there is no such file."""
     if not path.exists():
@@ -164,13 +194,20 @@ def _point(row: Row, *columns: str) -> Floats:
 
 
 def _nodule(row: Row) -> Nodule:
-    textures, calcifications = (
-        [int(n) for n in row.get(key, "").split()] for key in ("texture", "calcification")
+    ratings = (row.get(key, "") for key in ("texture", "calcification"))
+    return rated(
+        _point(row, "x", "y", "z"), float(row["diameter_mm"]), int(row["readers"]), *ratings
     )
+
+
+def rated(
+    centre_lps: Floats, diameter_mm: float, readers: int, textures: str, calcifications: str
+) -> Nodule:
+    """The ratings are LIDC's numbers, one for each reader, with spaces between."""
     return Nodule(
-        _point(row, "x", "y", "z"),
-        float(row["diameter_mm"]),
-        int(row["readers"]),
-        tuple(TEXTURE_OF_RATING[n] for n in textures if n in TEXTURE_OF_RATING),
-        tuple(n != NOT_CALCIFIED for n in calcifications if n),
+        centre_lps,
+        diameter_mm,
+        readers,
+        tuple(TEXTURE_OF_RATING[n] for n in map(int, textures.split()) if n in TEXTURE_OF_RATING),
+        tuple(n != NOT_CALCIFIED for n in map(int, calcifications.split()) if n),
     )

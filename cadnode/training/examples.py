@@ -14,6 +14,7 @@ from cadnode.analysis.nodules.networks import Detector
 from cadnode.domain.volume import Floats, Grid, Volume
 from cadnode.errors import CadnodeError
 from cadnode.training.dataset import Nodule
+from cadnode.training.progress import track
 from cadnode.training.store import Stored
 
 # A nodule that few readers outlined is a less certain example, and is drawn less often.
@@ -76,7 +77,9 @@ class FalseMarks:
         frozen, rows = for_inference(detector, device), []
         order = rng.permutation(len(examples.cases))
         is_crop = np.array([bool(examples.cases[number].case.crop_of) for number in order])
-        for number in (*order[~is_crop][: most[0]], *order[is_crop][: most[1]]):
+        for number in track(
+            [*order[~is_crop][: most[0]], *order[is_crop][: most[1]]], "Mining false marks"
+        ):
             stored = examples.cases[number]
             flip = rng.choice([-1.0, 1.0], 3)
             lungs = stored.lungs

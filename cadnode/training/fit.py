@@ -4,7 +4,7 @@ import logging
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -33,6 +33,7 @@ class Schedule:
     seed: int
     learning_rate: float = 3e-3
     weight_decay: float = 0.05
+    epsilon: float = 1e-8
     decay: bool = True
 
     def rate(self, step: int) -> float:
@@ -51,17 +52,16 @@ def fit(
     """Goes on from the checkpoint, if there is one, to `pause_at` or else the schedule's end."""
     last = pause_at or schedule.steps
     network = on_device(network, device).train()
+    groups: list[dict[str, Any]] = [
+        {"params": [p for p in network.parameters() if p.ndim > 1]},
+        {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0},
+    ]
     optimiser = torch.optim.AdamW(
-        [
-            {"params": [p for p in network.parameters() if p.ndim > 1]},
-            {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0},
-        ],
-        weight_decay=schedule.weight_decay,
-        fused=True,
+        groups, eps=schedule.epsilon, weight_decay=schedule.weight_decay, fused=True
     )
     average = AveragedModel(
         network,
-        multi_avg_fn=get_ema_multi_avg_fn(1 - min(1, 20 / schedule.steps)),
+        multi_avg_fn=get_ema_multi_avg_fn(1 - min(1, 20 / schedule.steps) if schedule.decay else 0),
         use_buffers=True,
     )
     parts: dict[str, nn.Module | torch.optim.Optimizer] = {

@@ -47,12 +47,17 @@ def random_pose(rng: Generator) -> Floats:
 
 def cut(stored: Stored, centre_lps: Floats, spacing_mm: float, rng: Generator) -> Patch:
     grid = Grid.around(centre_lps, SHAPE, random_pose(rng) * spacing_mm)
-    source = stored.hu
-    if spacing_mm < 2 and (not stored.case.crop_of or rng.random() < 0.3):
-        # Cut the source short, or mirror images would tell nodules from everything else.
-        reach_mm = rng.uniform(0.35, 1.3, (2, 3)) * CROP_REACH_MM * [[-1], [1]]
-        source = source.part(source.grid.box_around(centre_lps + reach_mm))
+    source = surroundings(stored, centre_lps, rng) if spacing_mm < 2 else stored.hu
     return Patch(resample(source, grid), grid, source.grid, stored)
+
+
+def surroundings(stored: Stored, centre_lps: Floats, rng: Generator) -> Volume:
+    """The case, cut short as a crop is: otherwise mirror images would tell nodules from the rest."""
+    source = stored.hu
+    if stored.case.crop_of and rng.random() >= 0.3:
+        return source
+    reach_mm = rng.uniform(0.35, 1.3, (2, 3)) * CROP_REACH_MM * [[-1], [1]]
+    return source.part(source.grid.box_around(centre_lps + reach_mm))
 
 
 def with_outline(patch: Patch, nodule: Nodule) -> Patch:

@@ -4,21 +4,26 @@ import json
 import logging
 import math
 import shutil
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from cadnode.analysis.nodules.model import Model, save_model
-from cadnode.analysis.nodules.networks import Detector, Refiner
+from cadnode.analysis.nodules.bronmans import Bronmans
+from cadnode.analysis.nodules.model import BUNDLED, CARD, Model, load_model, save_model
+from cadnode.analysis.nodules.networks import WINDOW_HU, Detector, Refiner
+from cadnode.analysis.random_views import ViewClassifier
 from cadnode.errors import CadnodeError
 from cadnode.training.calibration import calibrate
 from cadnode.training.dataset import Case, patient_fraction
 from cadnode.training.detector import DetectorLesson
 from cadnode.training.examples import Examples, FalseMarks
 from cadnode.training.fit import Schedule, fit
+from cadnode.training.papers import NODULE_FIELDS_MM, BronmansLesson, ViewsLesson
 from cadnode.training.refiner import RefinerLesson
 from cadnode.training.store import store_cases
 
@@ -36,26 +41,50 @@ class Recipe:
     detector_steps: int
     refiner_steps: int
     seed: int
+    # With a method, only that paper's network is trained, and added to an existing model.
+    method: str | None = None
+    paper_steps: int = 0
 
 
-def train(cases: Sequence[Case], out: Path, recipe: Recipe, device: torch.device) -> None:
+def train(
+    cases: Sequence[Case], out: Path, recipe: Recipe, device: torch.device, base: Path = BUNDLED
+) -> None:
     """Learns from all the given cases. An interrupted run goes on from `out`/work."""
+    if (out / CARD).exists() and not (out / "work").exists():
+        raise CadnodeError(f"{out} already holds a model; choose another --out.")
     taught, held_out = hold_out(cases)
-    facts = {
+    facts = facts_of(recipe, taught, held_out)
+    work = _work_folder(out, facts)
+    examples = Examples(store_cases(taught, work / "cases"))
+    if recipe.method == "bronmans":
+        model = replace(load_model(base), bronmans=train_bronmans(examples, work, recipe, device))
+    elif recipe.method == "roth":
+        model = load_model(base)
+        marks = false_marks(lambda: model.detector, examples, work, recipe, device)
+        model = replace(model, views=train_views(examples, marks, work, recipe, device))
+    else:
+        refiner = train_refiner(examples, work, recipe, device)
+        model = Model(train_detector(examples, work, recipe, device), refiner)
+    save_calibrated(model, held_out, facts, out, device)
+    shutil.rmtree(work)
+    log.info("The model is in %s.", out)
+
+
+def facts_of(recipe: Recipe, taught: Sequence[Case], held_out: Sequence[Case]) -> dict[str, Any]:
+    return {
         **asdict(recipe),
         "patients": len({case.patient for case in taught}),
         "scans": sum(not case.crop_of for case in taught),
         "crops": sum(bool(case.crop_of) for case in taught),
         "calibration_patients": len({case.patient for case in held_out}),
     }
-    work = _work_folder(out, facts)
-    examples = Examples(store_cases(taught, work / "cases"))
-    refiner = train_refiner(examples, work, recipe, device)
-    detector = train_detector(examples, work, recipe, device)
-    scoring, measured = calibrate(Model(detector, refiner), held_out, device)
-    save_model(Model(detector, refiner, scoring), out, {**facts, "calibration": measured})
-    shutil.rmtree(work)
-    log.info("The model is in %s.", out)
+
+
+def save_calibrated(
+    model: Model, held_out: Sequence[Case], facts: dict[str, Any], out: Path, device: torch.device
+) -> None:
+    scoring, measured = calibrate(model, held_out, device)
+    save_model(replace(model, scoring=scoring), out, {**facts, "calibration": measured})
 
 
 def hold_out(cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:
@@ -85,17 +114,19 @@ def train_detector(
     return fit(Detector(), lesson, schedule, work / "detector.pt", device, pause_at)
 
 
-def scouted_marks(
-    examples: Examples, work: Path, recipe: Recipe, device: torch.device
+def false_marks(
+    detector: Callable[[], Detector],
+    examples: Examples,
+    work: Path,
+    recipe: Recipe,
+    device: torch.device,
 ) -> FalseMarks:
+    """The detector is asked for only if its marks are not already in the work folder."""
     path = work / "false-marks.npy"
     if not path.exists():
-        scout = train_detector(
-            examples, work, recipe, device, math.ceil(SCOUT * recipe.detector_steps)
-        )
         marks = FalseMarks()
         marks.mine(
-            scout, examples, MINED_FOR_THE_REFINER, device, np.random.default_rng(recipe.seed)
+            detector(), examples, MINED_FOR_THE_REFINER, device, np.random.default_rng(recipe.seed)
         )
         np.save(work / "partial.npy", marks.rows)
         (work / "partial.npy").rename(path)
@@ -103,14 +134,43 @@ def scouted_marks(
 
 
 def train_refiner(examples: Examples, work: Path, recipe: Recipe, device: torch.device) -> Refiner:
-    lesson = RefinerLesson(examples, scouted_marks(examples, work, recipe, device), device)
+    scout = partial(
+        train_detector, examples, work, recipe, device, math.ceil(SCOUT * recipe.detector_steps)
+    )
+    lesson = RefinerLesson(examples, false_marks(scout, examples, work, recipe, device), device)
     torch.manual_seed(recipe.seed)
     return fit(
         Refiner(), lesson, Schedule(recipe.refiner_steps, recipe.seed), work / "refiner.pt", device
     )
 
 
-def _work_folder(out: Path, facts: dict[str, int]) -> Path:
+def train_bronmans(
+    examples: Examples, work: Path, recipe: Recipe, device: torch.device
+) -> Bronmans:
+    torch.manual_seed(recipe.seed)
+    schedule = Schedule(
+        recipe.paper_steps,
+        recipe.seed,
+        learning_rate=1e-4,
+        weight_decay=0,
+        epsilon=1e-4,
+        decay=False,
+    )
+    return fit(Bronmans(), BronmansLesson(examples, device), schedule, work / "bronmans.pt", device)
+
+
+def train_views(
+    examples: Examples, marks: FalseMarks, work: Path, recipe: Recipe, device: torch.device
+) -> ViewClassifier:
+    torch.manual_seed(recipe.seed)
+    network, schedule = (
+        ViewClassifier(WINDOW_HU, NODULE_FIELDS_MM),
+        Schedule(recipe.paper_steps, recipe.seed, learning_rate=7e-4),
+    )
+    return fit(network, ViewsLesson(examples, marks, device), schedule, work / "views.pt", device)
+
+
+def _work_folder(out: Path, facts: dict[str, Any]) -> Path:
     work = out / "work"
     if not work.exists():
         work.mkdir(parents=True)

@@ -37,7 +37,11 @@ class Candidate:
 
 
 def find_candidates(
-    detector: Detector, volume: Volume, lungs: Lungs | None, device: torch.device
+    detector: Detector,
+    volume: Volume,
+    lungs: Lungs | None,
+    device: torch.device,
+    tile_voxels: int = TILE_VOXELS,
 ) -> list[Candidate]:
     """Distinct peaks in or at the lungs, or anywhere if there is no mask; the strongest first."""
     regions = lungs.corners_lps() if lungs else [volume.grid.corners_lps]
@@ -49,7 +53,7 @@ def find_candidates(
             peak
             for corners_lps in regions
             for tile, core in _tiles(
-                corners_lps, spacing_mm, 2 * REACH_MM * spacing_mm if lungs else 0
+                corners_lps, spacing_mm, 2 * REACH_MM * spacing_mm if lungs else 0, tile_voxels
             )
             for peak in _peaks(_maps(detector, volume, tile, device), tile)
             if core.holds(peak.centre_lps)
@@ -61,14 +65,16 @@ def find_candidates(
     return sorted(found, key=lambda candidate: -candidate.logit)
 
 
-def _tiles(corners_lps: Floats, spacing_mm: float, margin_mm: float) -> Iterator[tuple[Grid, Grid]]:
+def _tiles(
+    corners_lps: Floats, spacing_mm: float, margin_mm: float, tile_voxels: int
+) -> Iterator[tuple[Grid, Grid]]:
     """Grids of bounded size that cover the region, each with the part whose peaks count."""
     region = Grid.covering(
         np.concatenate([corners_lps - margin_mm, corners_lps + margin_mm]), spacing_mm
     )
     shape = np.array(region.shape)
     counts = np.ceil(shape / TILE_SIDE)
-    counts[0] = max(counts[0], np.ceil(np.prod(shape / counts) * counts[0] / TILE_VOXELS))
+    counts[0] = max(counts[0], np.ceil(np.prod(shape / counts) * counts[0] / tile_voxels))
     core_shape = np.ceil(shape / counts)
     tile_shape = core_shape + 2 * HALO * (counts > 1)
     tile_shape = np.ceil(tile_shape / Detector.SIDE_MULTIPLE) * Detector.SIDE_MULTIPLE

@@ -1,24 +1,28 @@
 """From a CT volume to measured, typed nodules."""
 
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
+import torch
+from scipy.special import expit, logit
 
 from cadnode.analysis.device import choose_device, describe_device
 from cadnode.analysis.layers import for_inference
 from cadnode.analysis.lungs import LEFT, RIGHT, SIDES, Lungs, find_lungs
-from cadnode.analysis.nodules.candidates import Candidate, find_candidates
+from cadnode.analysis.nodules.candidates import TILE_VOXELS, Candidate, find_candidates
 from cadnode.analysis.nodules.model import Model
 from cadnode.analysis.nodules.networks import TEXTURES
 from cadnode.analysis.nodules.refine import Closeup, judge, outline
+from cadnode.analysis.random_views import view_probabilities
 from cadnode.analysis.task import Options
 from cadnode.domain.findings import OWN_SCHEME, Finding, Mark, Search, Term, Trait
 from cadnode.domain.measure import measure
-from cadnode.domain.volume import Floats, Mask, Volume
+from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 
+log = logging.getLogger(__name__)
 MAX_CANDIDATES = 300
 # A candidate that one look puts below this probability does not get the other looks.
 SECOND_LOOK = 0.02
@@ -32,37 +36,58 @@ PLAUSIBLE_LUNGS_ML = (1000, 11000)
 TEXTURE = Term("112010", "DCM", "Texture Descriptor")
 CALCIFICATION = Term("112030", "DCM", "Calcification Descriptor")
 CALCIFIED = {
-    True: Term("237897009", "SCT", "Calcified"),
-    False: Term("17589002", "SCT", "Non-calcified"),
+    True: Term("CALCIFIED", OWN_SCHEME, "Calcified"),
+    False: Term("NOT CALCIFIED", OWN_SCHEME, "Not calcified"),
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Judged:
     candidate: Candidate
-    refiner_logit: float
+    second_logit: float
     score: float
 
 
 class NoduleFinder:
     def __init__(self, model: Model, options: Options) -> None:
-        self.device = choose_device(options.device)
-        self.detector = for_inference(model.detector, self.device)
-        self.refiner = for_inference(model.refiner, self.device)
-        self.scoring, self.version, self.options = model.scoring, model.version, options
+        self.model, self.options = model, options
+        self.device = device = choose_device(options.device)
+        self.detector, self.refiner = (
+            for_inference(model.detector, device),
+            for_inference(model.refiner, device),
+        )
+        self.bronmans = for_inference(model.bronmans, device) if model.bronmans else None
+        self.views = for_inference(model.views, device) if model.views else None
 
     @property
     def description(self) -> str:
-        return f"model {self.version} on {describe_device(self.device)}"
+        return f"model {self.model.version} on {describe_device(self.device)}"
 
     def find(self, volume: Volume) -> Search:
+        for tile_voxels, then in ((TILE_VOXELS, "smaller tiles"), (TILE_VOXELS // 6, "the CPU")):
+            try:
+                return self._search(volume, tile_voxels)
+            except torch.OutOfMemoryError:
+                log.warning("%s is out of memory; trying %s.", self.device, then)
+            torch.cuda.empty_cache()
+        return NoduleFinder(self.model, replace(self.options, device="cpu"))._search(
+            volume, TILE_VOXELS
+        )
+
+    def _search(self, volume: Volume, tile_voxels: int) -> Search:
         lungs = find_lungs(volume, self.device) if self.options.organ_mask else None
-        candidates = find_candidates(self.detector, volume, lungs, self.device)
+        candidates = find_candidates(self.detector, volume, lungs, self.device, tile_voxels)
         min_score = (
-            self.scoring.threshold if self.options.min_score is None else self.options.min_score
+            self.model.scoring.threshold
+            if self.options.min_score is None
+            else self.options.min_score
         )
         likely = [each for each in self.judged(volume, candidates) if each.score >= min_score]
-        findings = self._findings(volume, likely, lungs)
+        likely.sort(
+            key=lambda each: self._importance(each.score, each.candidate.diameter_mm), reverse=True
+        )
+        most = self.options.max_findings
+        findings = self._findings(volume, likely[: 2 * most], lungs)
 
         limitations = []
         if (step_mm := volume.grid.spacing_mm.max()) > THICK_SLICE_MM:
@@ -73,39 +98,61 @@ class NoduleFinder:
             if not findings:
                 raise NotAnalysableError(f"The lungs could not be outlined reliably. {doubt}")
             limitations.append(f"{doubt} Lung that is not aerated was not searched.")
-        if len(findings) > self.options.max_findings or len(likely) > MAX_CANDIDATES / 2:
-            findings = findings[: self.options.max_findings]
+        if len(findings) > most or len(likely) > 2 * most:
+            findings = findings[:most]
             limitations.append(f"There are more nodules than the {len(findings)} that are listed.")
         marks = tuple(Mark(c.centre_lps, float(expit(c.logit))) for c in candidates)
         organ, partial = (lungs.labels, _partial(lungs)) if lungs else (None, None)
-        return Search(self.version, tuple(findings), marks, tuple(limitations), organ, partial)
+        return Search(
+            self.model.version, tuple(findings), marks, tuple(limitations), organ, partial
+        )
 
     def judged(self, volume: Volume, candidates: list[Candidate]) -> list[Judged]:
-        """The strongest candidates with their final scores, the best first."""
-        candidates = candidates[:MAX_CANDIDATES]
+        """The strongest candidates with their final scores."""
+        candidates, scoring = candidates[:MAX_CANDIDATES], self.model.scoring
         first = np.array([candidate.logit for candidate in candidates])
-        second = judge(self.refiner, volume, candidates, 1, self.device)
-        again = np.flatnonzero(self.scoring.probability(first, second) > SECOND_LOOK)
-        second[again] = judge(self.refiner, volume, [candidates[i] for i in again], 4, self.device)
-        scores = self.scoring.probability(first, second)
-        return [
-            Judged(candidates[i], second[i], float(scores[i]))
-            for i in np.argsort(-scores, kind="stable")
-        ]
+        if self.views:
+            seen = view_probabilities(
+                self.views, volume, [c.centre_lps for c in candidates], self.device
+            )
+            second = logit(seen.mean(axis=1).clip(1e-6, 1 - 1e-6))
+        else:
+            second = judge(self.refiner, volume, candidates, 1, self.device)
+            again = np.flatnonzero(scoring.probability(first, second) > SECOND_LOOK)
+            second[again] = judge(
+                self.refiner, volume, [candidates[i] for i in again], 4, self.device
+            )
+        return list(
+            map(Judged, candidates, second.tolist(), scoring.probability(first, second).tolist())
+        )
+
+    def _importance(self, score: float, diameter_mm: float) -> tuple[bool, float]:
+        """By size; but marks below the model's threshold come after those, and by score."""
+        likely = score >= self.model.scoring.threshold
+        return likely, diameter_mm if likely else score
 
     def _findings(self, volume: Volume, likely: list[Judged], lungs: Lungs | None) -> list[Finding]:
-        """One finding for each lesion, the largest first."""
+        """One finding for each lesion, the most important first."""
         lesions: list[tuple[float, Closeup]] = []
         # The large ones go first, so that a mass takes in the marks on its own surface.
-        for each in sorted(likely, key=lambda each: -each.candidate.diameter_mm):
+        for each in sorted(
+            likely,
+            key=lambda each: self._importance(each.score, each.candidate.diameter_mm),
+            reverse=True,
+        ):
             centre_lps = each.candidate.centre_lps
             same = next(
-                (i for i, (_, c) in enumerate(lesions) if _covers(c.mask, centre_lps[None]).any()),
+                (i for i, (_, c) in enumerate(lesions) if c.mask.at(centre_lps)),
                 None,
             )
             if same is None:
                 closeup = outline(
-                    self.refiner, volume, centre_lps, each.candidate.diameter_mm, self.device
+                    self.refiner,
+                    volume,
+                    centre_lps,
+                    each.candidate.diameter_mm,
+                    self.device,
+                    self.bronmans,
                 )
                 same = _take_apart(closeup.mask, [c.mask for _, c in lesions])
             if same is None:
@@ -119,7 +166,11 @@ class NoduleFinder:
             findings.append(
                 Finding(score, closeup.mask, measurements, side, tuple(traits(closeup)))
             )
-        return sorted(findings, key=lambda finding: -finding.measurements.mean_diameter_mm)
+        return sorted(
+            findings,
+            key=lambda f: self._importance(f.score, f.measurements.mean_diameter_mm),
+            reverse=True,
+        )
 
 
 def traits(closeup: Closeup) -> Iterator[Trait]:
@@ -133,16 +184,12 @@ def traits(closeup: Closeup) -> Iterator[Trait]:
         yield Trait("calcified", calcified, CALCIFICATION, CALCIFIED[calcified])
 
 
-def _covers(mask: Volume, points_lps: Floats) -> Mask:
-    return np.asarray(mask.grid.holds(points_lps) & mask.nearest(points_lps))
-
-
 def _take_apart(mask: Volume, others: list[Volume]) -> int | None:
     """Takes the others' voxels out of the mask, unless it is one of them: then says which."""
     index = np.argwhere(mask.voxels)
     points_lps = mask.grid.to_lps(index)
     for i, other in enumerate(others):
-        shared = _covers(other, points_lps)
+        shared = other.at(points_lps)
         mask.voxels[tuple(index[shared].T)] = False
         if shared.mean() >= SAME_LESION or not mask.voxels.any():
             return i

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from safetensors import SafetensorError
 from scipy.special import expit
 from torch import nn
 
+from cadnode.analysis.nodules.bronmans import Bronmans
 from cadnode.analysis.nodules.networks import Detector, Refiner
+from cadnode.analysis.random_views import ViewClassifier
 from cadnode.domain.volume import Floats
 from cadnode.errors import CadnodeError
 
@@ -46,12 +48,15 @@ class Model:
     refiner: Refiner
     scoring: Scoring = field(default_factory=Scoring)
     version: str = "unsaved"
+    # The papers' networks. Where a model has one, it outlines or judges in the refiner's place.
+    bronmans: Bronmans | None = None
+    views: ViewClassifier | None = None
 
 
 def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
     tensors = {
         name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().contiguous()
-        for name, tensor in _networks(model.detector, model.refiner).state_dict().items()
+        for name, tensor in _networks(model).state_dict().items()
     }
     card = {
         "format": FORMAT,
@@ -65,22 +70,30 @@ def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
 
 
 def load_model(folder: Path) -> Model:
-    detector, refiner = Detector(), Refiner()
     try:
         card = json.loads((folder / CARD).read_bytes())
         if (card["format"], card["task"]) != (FORMAT, "nodules"):
             raise ValueError(f"it is a {card['task']} model of format {card['format']}")
         scoring = Scoring(**card["scoring"])
         weights = (folder / WEIGHTS).read_bytes()
-        _networks(detector, refiner).load_state_dict(safetensors.torch.load(weights))
+        tensors = safetensors.torch.load(weights)
+        parts = {name.partition(".")[0] for name in tensors}
+        bronmans, views = (
+            Bronmans() if "bronmans" in parts else None,
+            ViewClassifier() if "views" in parts else None,
+        )
+        model = Model(Detector(), Refiner(), scoring, bronmans=bronmans, views=views)
+        _networks(model).load_state_dict(tensors)
     except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
         raise CadnodeError(
             f"{folder} is not a nodule model as `cadnode train` writes one: {error}"
         ) from error
     # Taken from the content, so that two different models can never report the same version.
     digest = hashlib.sha256(weights + repr(scoring).encode()).hexdigest()
-    return Model(detector, refiner, scoring, f"nodules-{digest[:8]}")
+    return replace(model, version=f"nodules-{digest[:8]}")
 
 
-def _networks(detector: Detector, refiner: Refiner) -> nn.Module:
-    return nn.ModuleDict({"detector": detector, "refiner": refiner})
+def _networks(model: Model) -> nn.Module:
+    return nn.ModuleDict(
+        {name: part for name, part in vars(model).items() if isinstance(part, nn.Module)}
+    )

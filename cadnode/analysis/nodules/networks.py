@@ -22,7 +22,7 @@ class Window(nn.Module):
 
     def forward(self, hu: Tensor) -> Tensor:
         low, high = self.limits_hu
-        scaled = (hu - (low + high) / 2).mul_(2 / (high - low)).clamp_(-1, 1)
+        scaled: Tensor = (hu - (low + high) / 2).mul_(2 / (high - low)).clamp_(-1, 1)
         return scaled[..., None].permute(0, 4, 1, 2, 3)
 
 
@@ -90,8 +90,13 @@ class Refiner(nn.Module):
         logits = self.head(torch.cat([part.mean(dim=(2, 3, 4)) for part in pooled], dim=1)).float()
         outline = hu[:0]
         if outlined:
-            features = level3[:outlined]
+            features = _first(level3, outlined)
             for up, mix, skip in zip(self.ups, self.mixes, (level2, level1, level0), strict=True):
-                features = mix(up(features, skip[:outlined]))
+                features = mix(up(features, _first(skip, outlined)))
             outline = self.outline(features)[:, 0].float()
         return Opinion(logits[:, 0], logits[:, 2:], logits[:, 1], outline)
+
+
+def _first(features: Tensor, count: int) -> Tensor:
+    """`features[:count]`, sliced so that its gradient stays channels-last."""
+    return features.permute(0, 2, 3, 4, 1)[:count].permute(0, 4, 1, 2, 3)

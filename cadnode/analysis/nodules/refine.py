@@ -8,6 +8,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from cadnode.analysis.device import inference_precision
+from cadnode.analysis.nodules.bronmans import Bronmans, segment
 from cadnode.analysis.nodules.candidates import Candidate
 from cadnode.analysis.nodules.networks import Opinion, Refiner
 from cadnode.analysis.sampling import resample
@@ -56,7 +57,12 @@ def judge(
 
 
 def outline(
-    refiner: Refiner, volume: Volume, centre_lps: Floats, diameter_mm: float, device: torch.device
+    refiner: Refiner,
+    volume: Volume,
+    centre_lps: Floats,
+    diameter_mm: float,
+    device: torch.device,
+    bronmans: Bronmans | None = None,
 ) -> Closeup:
     """Re-centres and re-zooms until the lesion sits still, so that the first guess matters little."""
 
@@ -87,6 +93,10 @@ def outline(
         ):
             break
     opinion, share = look(views=4)
+    if bronmans:
+        share = _central_part(
+            segment(bronmans, volume, centre_lps, diameter_mm, device), volume.grid
+        )
     return Closeup(
         _on_source_grid(share, volume.grid),
         opinion.texture[0].softmax(dim=0).cpu().numpy(),
@@ -116,7 +126,7 @@ def _central_part(share: Volume, source: Grid) -> Volume:
     labels, count = ndimage.label(values > min(0.5, 0.8 * values.max()))
     if count > 1:
         index = np.argwhere(labels)
-        nearest = index[np.linalg.norm(index - (Refiner.SIDE - 1) / 2, axis=1).argmin()]
+        nearest = index[np.linalg.norm(index - np.subtract(labels.shape, 1) / 2, axis=1).argmin()]
         labels = labels == labels[tuple(nearest)]
     return Volume(values * ndimage.binary_dilation(labels, iterations=2), share.grid)
 

@@ -1,0 +1,95 @@
+"""Commands that need no PACS."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cadnode.cli.options import ConfigFile, Device
+from cadnode.errors import CadnodeError
+
+
+def analyze(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...", help="DICOM folders, or NIfTI or MetaImage files in HU."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets a folder for each input.")],
+    task: Annotated[
+        list[str] | None, typer.Option(help="Repeatable. By default, the tasks that are on.")
+    ] = None,
+    min_score: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Replaces the model's threshold.")
+    ] = None,
+    device: Device = None,
+    no_organ_mask: Annotated[
+        bool,
+        typer.Option(
+            "--no-organ-mask", help="Search the whole input, with no coverage checks: for crops."
+        ),
+    ] = False,
+    candidates: Annotated[
+        bool, typer.Option("--candidates", help="Also list the first stage's candidates.")
+    ] = False,
+    prior: Annotated[
+        Path | None,
+        typer.Option(metavar="INPUT", help="An earlier scan of the patient to compare with."),
+    ] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Analyse scans on disk as the node would. Exits with 1 if one could not be analysed."""
+    from cadnode.config import load_config
+    from cadnode.logs import set_up_logging
+    from cadnode.node.follow_up import followed_up
+    from cadnode.node.offline import analyse_input, output_names, write_report
+    from cadnode.node.pipeline import load_tasks
+    from cadnode.results import wording
+
+    set_up_logging()
+    settings, names = (
+        load_config(config).overridden(task or [], min_score, device),
+        output_names(inputs),
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    tasks = load_tasks(settings, organ_mask=not no_organ_mask)
+    for each in tasks:
+        typer.echo(f"{each.subject.title}: {each.finder.description}.", err=True)
+    earlier, failed = analyse_input(prior, tasks) if prior else None, False
+    for path, name in zip(inputs, names, strict=True):
+        report = analyse_input(path, tasks)
+        if earlier:
+            report = followed_up(report, [earlier], tasks)
+        write_report(report, out / name, settings, candidates=candidates)
+        for outcome in report.tasks:
+            print(
+                f"{name}: {outcome.subject.title}: {wording.outcome_sentence(outcome)}",
+                *wording.follow_up(outcome)[:1],
+                flush=True,
+            )
+        failed |= not report.analyses
+        del report
+    raise typer.Exit(failed)
+
+
+def demo(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(help="A folder of CT images; without it, a generated chest phantom."),
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets what comes back.")] = Path(
+        "cadnode-demo"
+    ),
+) -> None:
+    """Send a scan through a real node on loopback, and show what comes back."""
+    from cadnode.logs import set_up_logging
+    from cadnode.node.demo import run_demo, tell
+
+    set_up_logging()
+    studies, returned = run_demo(folder, out)
+    if not returned:
+        raise CadnodeError(
+            " ".join(["Nothing came back.", *(study["reason"] or "" for study in studies)])
+        )
+    print("\nWhat came back:", *tell(returned), sep="\n")

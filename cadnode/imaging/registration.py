@@ -1,0 +1,209 @@
+"""Which place in an earlier scan is which in today's: the whole body first, then around each place."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+from scipy import ndimage, signal
+
+from cadnode.domain.volume import AIR_HU, UPRIGHT, Floats, Grid, Volume
+from cadnode.errors import NotAnalysableError
+
+# Bone and contrast medium would outweigh the lungs.
+WINDOW_HU = (-1000, 300)
+COARSE_MM = 8.0
+PATCH_MM, PATCH_VOXELS, SEARCH_VOXELS = 1.5, 27, 7
+PROBES = 24
+# The correlation of fine detail, mostly vessels. docs/follow-up.md has the measured values.
+SAME_ANATOMY = 0.45
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    place_lps: Floats
+    # False where the other scan's detail is too unlike for the place to be trusted.
+    sure: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    now: Volume
+    prior: Volume
+    transform: sitk.Transform
+
+    def in_prior(self, now_lps: Floats) -> Match | None:
+        """None if the earlier scan does not cover the place."""
+        guess_lps = self._forward(now_lps)
+        if not _covers(self.prior.grid, guess_lps):
+            return None
+        shift_mm, likeness = self.fit_at(now_lps)
+        return (
+            Match(self._forward(now_lps + shift_mm), True)
+            if likeness >= SAME_ANATOMY
+            else Match(guess_lps, False)
+        )
+
+    def in_now(self, prior_lps: Floats) -> Match | None:
+        guess_lps = self.now.grid.corners_lps.mean(axis=0)
+        for _ in range(30):
+            guess_lps = guess_lps + 0.7 * np.linalg.solve(
+                self._stretch(guess_lps, 40), prior_lps - self._forward(guess_lps)
+            )
+        if not _covers(self.now.grid, guess_lps):
+            return None
+        shift_mm, likeness = self.fit_at(guess_lps)
+        return (
+            Match(guess_lps - shift_mm, True)
+            if likeness >= SAME_ANATOMY
+            else Match(guess_lps, False)
+        )
+
+    def fit_at(self, now_lps: Floats) -> tuple[Floats, float]:
+        """The further shift that best fits the detail around a place, and the correlation that it gives."""
+        steps_lps, side = UPRIGHT * PATCH_MM, PATCH_VOXELS + 2 * SEARCH_VOXELS
+        patch = _detail(self.now, Grid.around(now_lps, [PATCH_VOXELS] * 3, steps_lps))
+        around = _detail(
+            self.prior,
+            Grid.around(self._forward(now_lps), [side] * 3, self._stretch(now_lps, 20) @ steps_lps),
+        )
+        energy = signal.fftconvolve(around**2, np.ones_like(patch), "valid").clip(min=0) * np.sum(
+            patch**2
+        )
+        likeness = signal.correlate(around, patch, "valid", "fft") / np.sqrt(energy + 1)
+        best = np.unravel_index(likeness.argmax(), likeness.shape)
+        return steps_lps @ (np.array(best) - SEARCH_VOXELS), float(likeness[best])
+
+    def likeness(self, organ: Volume | None) -> float:
+        """The median correlation at places inside the organ, or else the body, that both scans show."""
+        grid = Grid.covering((organ or self.now).grid.corners_lps, 4)
+        inside = organ.on(grid) > 0 if organ else _sampled(self.now, grid) > -950
+        depth = ndimage.distance_transform_cdt(np.pad(inside, 1))[1:-1, 1:-1, 1:-1]
+        places = np.random.default_rng(0).permutation(
+            grid.to_lps(np.argwhere(depth >= min(3, depth.max())))
+        )
+        shared = [
+            place
+            for place in places[: 50 * PROBES]
+            if _covers(self.prior.grid, self._forward(place))
+        ]
+        return float(np.median([self.fit_at(place)[1] for place in shared[:PROBES]] or [0]))
+
+    def _forward(self, now_lps: Floats) -> Floats:
+        return np.array(self.transform.TransformPoint(now_lps.tolist()))
+
+    def _stretch(self, now_lps: Floats, reach_mm: float) -> Floats:
+        """The transform's derivative, as a mean over that distance."""
+        steps = np.eye(3) * reach_mm
+        return np.transpose(
+            [self._forward(now_lps + step) - self._forward(now_lps - step) for step in steps]
+        ) / (2 * reach_mm)
+
+
+def register(now: Volume, prior: Volume, organ: Volume | None) -> Registration:
+    """Raises NotAnalysableError unless the two scans show the same anatomy."""
+    registration = align(now, prior)
+    if registration.likeness(organ) < SAME_ANATOMY:
+        raise NotAnalysableError(
+            "The two scans could not be matched: they may be of different people or parts of the body."
+        )
+    return registration
+
+
+def align(now: Volume, prior: Volume) -> Registration:
+    spacing_mm = min(COARSE_MM, float(np.ptp(now.grid.corners_lps, axis=0).max()) / 16)
+    fine = [_image(volume, spacing_mm / 2) for volume in (now, prior)]
+    try:
+        coarse = sitk.BinShrink(fine[0], [2, 2, 2]), sitk.BinShrink(fine[1], [2, 2, 2])
+        affine = _affine(*coarse, _offset_mm(*coarse))
+        field = _demons(*coarse, affine, None, 40)
+        field = _demons(
+            fine[0],
+            fine[1],
+            affine,
+            sitk.Resample(field, fine[0], useNearestNeighborExtrapolator=True),
+            12,
+        )
+    except RuntimeError as error:
+        raise NotAnalysableError(
+            "The two scans could not be matched: they overlap too little."
+        ) from error
+    return Registration(
+        now, prior, sitk.CompositeTransform([affine, sitk.DisplacementFieldTransform(field)])
+    )
+
+
+def _covers(grid: Grid, place_lps: Floats) -> bool:
+    """With some room: a lesion on the last slice may lie mostly outside."""
+    return bool(grid.holds(place_lps + 3 * np.concatenate([np.eye(3), -np.eye(3)])).all())
+
+
+def _sampled(volume: Volume, grid: Grid) -> Floats:
+    to_source = np.linalg.solve(volume.grid.affine, grid.affine)
+    hu = ndimage.affine_transform(
+        volume.voxels,
+        to_source,
+        output_shape=grid.shape,
+        output=np.float32,
+        order=1,
+        mode="nearest",
+    )
+    return hu.clip(*WINDOW_HU)
+
+
+def _detail(volume: Volume, grid: Grid) -> Floats:
+    """Band-passed and compressed, so that many small vessels count for more than one large edge."""
+    hu = _sampled(volume, grid)
+    return np.tanh((ndimage.gaussian_filter(hu, 0.8) - ndimage.gaussian_filter(hu, 2)) / 30)
+
+
+def _image(volume: Volume, spacing_mm: float) -> sitk.Image:
+    grid = Grid.covering(volume.grid.corners_lps, spacing_mm / 2)
+    image = sitk.GetImageFromArray(_sampled(volume, grid) - AIR_HU)
+    image.SetOrigin(grid.affine[:3, 3].tolist())
+    image.SetSpacing([spacing_mm / 2] * 3)
+    shrunk: sitk.Image = sitk.BinShrink(image, [2, 2, 2])
+    return shrunk
+
+
+def _offset_mm(now: sitk.Image, prior: sitk.Image) -> Floats:
+    """Every shift is tried, since two scans' table positions and ranges may have nothing in common."""
+    masks = prior > -1, now > -1
+    moved = sitk.Image(now)
+    for image in (moved, masks[1]):
+        image.SetOrigin(prior.GetOrigin())
+    scores = sitk.GetArrayFromImage(
+        sitk.MaskedFFTNormalizedCorrelation(prior, moved, *masks, 0, 0.5)
+    )
+    shift = np.array(np.unravel_index(scores.argmax(), scores.shape))[::-1] - (
+        np.array(now.GetSize()) - 1
+    )
+    return np.asarray(shift * now.GetSpacing() + prior.GetOrigin() - np.array(now.GetOrigin()))
+
+
+def _affine(now: sitk.Image, prior: sitk.Image, offset_mm: Floats) -> sitk.Transform:
+    affine = sitk.AffineTransform(3)
+    affine.SetCenter(now.TransformContinuousIndexToPhysicalPoint([n / 2 for n in now.GetSize()]))
+    affine.SetTranslation(offset_mm.tolist())
+    method = sitk.ImageRegistrationMethod()
+    method.SetMetricAsMeanSquares()
+    method.SetMetricSamplingStrategy(method.REGULAR)
+    method.SetMetricSamplingPercentage(min(1, 15_000 / now.GetNumberOfPixels()), seed=1)
+    method.SetInterpolator(sitk.sitkLinear)
+    method.SetOptimizerAsRegularStepGradientDescent(2, 0.05, 60)
+    method.SetOptimizerScalesFromPhysicalShift()
+    method.SetInitialTransform(affine)
+    method.Execute(now, prior)
+    return affine
+
+
+def _demons(
+    now: sitk.Image, prior: sitk.Image, affine: sitk.Transform, field: sitk.Image | None, steps: int
+) -> sitk.Image:
+    # Where the earlier scan ends, today's fills in, so that nothing there pulls on the field.
+    moved = sitk.Resample(prior, now, affine, sitk.sitkLinear, -1)
+    moved = sitk.Maximum(moved, 0) + sitk.Mask(now, moved < 0)
+    demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
+    demons.SetNumberOfIterations(steps)
+    demons.SetStandardDeviations(1.5)
+    found: sitk.Image = demons.Execute(now, moved, *([] if field is None else [field]))
+    return found

@@ -1,0 +1,118 @@
+"""Associations that the node opens: verification and storage."""
+
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from io import BytesIO
+from typing import Any
+
+from pydicom import Dataset, dcmread, uid
+from pynetdicom import AE, Association, build_context, evt
+from pynetdicom.presentation import PresentationContext
+from pynetdicom.status import code_to_category
+
+from cadnode.config import Peer
+from cadnode.domain.objects import DicomObject
+from cadnode.errors import RefusedError, UnreachableError, describe
+from cadnode.network.syntaxes import PLAIN, VERIFICATION
+from cadnode.network.tls import tls_context
+from cadnode.network.transport import RequestorMessages
+
+
+@contextmanager
+def associated(
+    peer: Peer,
+    own_title: str,
+    contexts: Sequence[PresentationContext],
+    handlers: Sequence[Any] = (),
+    needs: str | None = None,
+    **options: Any,
+) -> Iterator[Association]:
+    assert peer.host and peer.port and peer.ae_title
+    ae = AE(own_title)
+    ae.connection_timeout = ae.acse_timeout = ae.dimse_timeout = ae.network_timeout = (
+        peer.timeout_seconds
+    )
+    where, connected = f"{peer.ae_title} at {peer.host}:{peer.port}", []
+
+    def on_connect(event: evt.Event) -> None:
+        assert event.assoc.dul.socket and event.assoc.dul.socket.socket
+        connection = event.assoc.dul.socket.socket
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # Without it, a peer that stops reading would block the write for good.
+        connection.settimeout(peer.timeout_seconds)
+        event.assoc.dimse = RequestorMessages(event.assoc)
+        connected.append(True)
+
+    try:
+        association = ae.associate(
+            peer.host,
+            peer.port,
+            # Verification too, so that a peer that takes none of the objects still says which.
+            [build_context(VERIFICATION), *contexts],
+            peer.ae_title,
+            tls_args=(tls_context(peer.tls, server=False), peer.host) if peer.tls else None,
+            evt_handlers=[(evt.EVT_CONN_OPEN, on_connect), *handlers],
+            **options,
+        )
+    except OSError as error:
+        raise UnreachableError(f"Cannot reach {where}: {describe(error)}") from error
+    if not connected:
+        raise UnreachableError(
+            f"Cannot connect to {where}{'; check its address and both certificates' if peer.tls else ''}."
+        )
+    if association.is_rejected:
+        assert association.acceptor.primitive
+        raise UnreachableError(
+            f"{where} rejected {own_title}: {association.acceptor.primitive.reason_str}."
+        )
+    if not association.is_established and not association.rejected_contexts:
+        raise UnreachableError(f"{where} closed the connection or did not answer.")
+    try:
+        if needs and needs not in {
+            str(context.abstract_syntax) for context in association.accepted_contexts
+        }:
+            raise RefusedError(f"It does not offer {uid.UID(needs).name}.")
+        yield association
+    except BaseException:
+        association.abort(block=False)
+        raise
+    association.release()
+
+
+def echo(peer: Peer, own_title: str) -> None:
+    with associated(peer, own_title, [], needs=VERIFICATION) as association:
+        check_status(association.send_c_echo(), "C-ECHO")
+
+
+@contextmanager
+def storing(
+    peer: Peer, own_title: str, classes: set[str]
+) -> Iterator[Callable[[DicomObject], None]]:
+    with associated(
+        peer, own_title, [build_context(each, [*PLAIN]) for each in sorted(classes)]
+    ) as association:
+
+        def send(made: DicomObject) -> None:
+            name = uid.UID(made.reference.class_uid).name.removesuffix(" Storage")
+            if made.reference.class_uid not in {
+                str(c.abstract_syntax) for c in association.accepted_contexts
+            }:
+                raise RefusedError(
+                    f"It does not accept {name}; enable that there, or change this destination's objects."
+                )
+            check_status(
+                association.send_c_store(dcmread(BytesIO(made.content)))
+                if association.is_established
+                else Dataset(),
+                name,
+            )
+
+        yield send
+
+
+def check_status(status: Dataset, what: str) -> None:
+    if "Status" not in status:
+        raise RefusedError(f"It aborted or did not answer in time ({what}).")
+    if code_to_category(status.Status) not in ("Success", "Warning", "Pending"):
+        raise RefusedError(f"It refused {what} with status 0x{status.Status:04X}.")

@@ -1,0 +1,80 @@
+"""`cadnode check`: tries each thing that a node will depend on, and changes nothing."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from cadnode.config import Config, Destination
+from cadnode.domain.volume import AIR_HU, UPRIGHT, Grid, Volume
+from cadnode.errors import CadnodeError, describe
+from cadnode.network import destinations, peer
+from cadnode.network.tls import tls_context
+from cadnode.node.pipeline import load_tasks
+from cadnode.state.database import failures_explained, is_set_up, open_database
+
+
+def run_checks(config: Config) -> Iterator[tuple[str, bool, str]]:
+    """Each check's name, whether it passed, and what it saw."""
+    checks: dict[str, Callable[[Config], str]] = {
+        "listener": _listener,
+        "data folder": _disk,
+        "database": _database,
+        "models": _models,
+        **{f"destination {each.name}": partial(_destination, each) for each in config.destinations},
+    }
+    if config.priors:
+        checks["priors"] = _priors
+    yield "config", True, "valid"
+    for name, check in checks.items():
+        try:
+            yield name, True, check(config)
+        except Exception as error:  # It is reported, and the other checks still run.
+            yield name, False, describe(error)
+
+
+def _listener(config: Config) -> str:
+    listener = config.listener
+    if listener.tls:
+        tls_context(listener.tls, server=True)
+    senders = (
+        ", ".join(dict.fromkeys(sender.ae_title for sender in config.senders)) or "this machine"
+    )
+    return f"{listener.ae_title} on {listener.host}:{listener.port}{' with TLS' if listener.tls else ''}, for {senders}"
+
+
+def _disk(config: Config) -> str:
+    free_gb = shutil.disk_usage(destinations.writable_part(config.data_dir)).free / 1e9
+    if free_gb < config.intake.min_free_gb:
+        raise CadnodeError(
+            f"{config.data_dir} has {free_gb:.1f} GB free, less than intake.min_free_gb."
+        )
+    return f"{config.data_dir}, {free_gb:.0f} GB free"
+
+
+def _database(config: Config) -> str:
+    with failures_explained():
+        engine = open_database(*config.database)
+        return f"{engine.name}, {'up to date' if is_set_up(engine) else 'to be set up at the first start'}"
+
+
+def _models(config: Config) -> str:
+    tasks = load_tasks(config, organ_mask=False)
+    air = Volume(
+        np.full((16, 16, 16), AIR_HU, np.int16), Grid.around([0, 0, 0], (16, 16, 16), UPRIGHT)
+    )
+    for task in tasks:
+        task.finder.find(air)
+    return "; ".join(f"{task.subject.task}, {task.finder.description}" for task in tasks)
+
+
+def _destination(destination: Destination, config: Config) -> str:
+    destinations.check(destination, config.listener.ae_title)
+    return "writable" if destination.folder else "answers"
+
+
+def _priors(config: Config) -> str:
+    assert config.priors
+    peer.echo(config.priors, config.listener.ae_title)
+    return "answers"

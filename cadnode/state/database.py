@@ -1,0 +1,97 @@
+"""Opening the database, and bringing its schema up to date."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from cadnode.errors import CadnodeError
+from cadnode.state.tables import REVISION
+
+FILE_NAME = "cadnode.sqlite"
+# WAL lets `status` read beside a running node. Expired results are overwritten, not just unlinked.
+PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
+
+
+def open_database(data_dir: Path, url: str | None) -> Engine:
+    try:
+        address = make_url(url) if url else URL.create("sqlite", database=str(data_dir / FILE_NAME))
+        if address.drivername == "postgresql":
+            address = address.set(drivername="postgresql+psycopg")
+        sqlite = address.get_backend_name() == "sqlite"
+        arguments = (
+            {"timeout": 30} if sqlite else {"connect_timeout": 5, "tcp_user_timeout": 30_000}
+        )
+        engine = create_engine(
+            address, connect_args=arguments, pool_pre_ping=not sqlite, hide_parameters=True
+        )
+    except (ArgumentError, ValueError) as error:
+        raise CadnodeError(
+            "database_url should read like postgresql://user:password@host/database."
+        ) from error
+    except ImportError as error:
+        raise CadnodeError(
+            f"database_url needs {error.name}; install cadnode with its postgresql extra."
+        ) from error
+    if sqlite:
+        event.listen(engine, "connect", _prepare_sqlite)
+        event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def reading(engine: Engine) -> Connection:
+    """A connection that does not wait for writers, or hold them up."""
+    return engine.connect().execution_options(only_reads=True)
+
+
+def migrate(engine: Engine) -> None:
+    from alembic import command, config, util
+
+    settings = config.Config()
+    settings.set_main_option("script_location", "cadnode.state:migrations")
+    with engine.begin() as connection:
+        settings.attributes["connection"] = connection
+        try:
+            command.upgrade(settings, "head")
+        except util.CommandError as error:
+            raise CadnodeError(
+                "The database was written by a newer cadnode; upgrade this one."
+            ) from error
+
+
+def is_set_up(engine: Engine) -> bool:
+    """False if no node has run on it yet. Raises if its schema is another release's."""
+    if engine.name == "sqlite" and not Path(engine.url.database or "").exists():
+        return False
+    with reading(engine) as connection:
+        if not inspect(connection).has_table("alembic_version"):
+            return False
+        if connection.scalar(text("SELECT version_num FROM alembic_version")) != REVISION:
+            raise CadnodeError(
+                "The database is another release's; start `cadnode serve`, which migrates it."
+            )
+    return True
+
+
+@contextmanager
+def failures_explained() -> Iterator[None]:
+    try:
+        yield
+    except DBAPIError as error:
+        cause, *_ = str(error.orig).splitlines()
+        raise CadnodeError(f"The database cannot be used: {cause}") from error
+
+
+def _prepare_sqlite(connection: Any, _: object) -> None:
+    connection.isolation_level = None
+    for pragma in PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A transaction that reads before it writes would fail at once, not wait, on meeting a writer.
+    only_reads = connection.get_execution_options().get("only_reads")
+    connection.exec_driver_sql("BEGIN" if only_reads else "BEGIN IMMEDIATE")

@@ -1,0 +1,39 @@
+"""Cross-validation by patient."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cadnode.analysis.device import choose_device
+from cadnode.analysis.nodules.model import CARD, load_model
+from cadnode.training.dataset import Case, patient_fraction
+from cadnode.training.evaluate import Evaluation
+from cadnode.training.train import Recipe, train
+
+
+def folds_of(cases: Sequence[Case], folds: int) -> dict[str, int]:
+    """Each patient's fold. Those with whole scans are dealt out first, so that every fold has some."""
+    with_scan = {case.patient for case in cases if not case.crop_of}
+    patients = sorted(
+        {case.patient for case in cases},
+        key=lambda p: (p not in with_scan, patient_fraction(p, "fold")),
+    )
+    return {patient: i % folds for i, patient in enumerate(patients)}
+
+
+def cross_validate(
+    evaluation: Evaluation, cases: Sequence[Case], folds: int, recipe: Recipe, out: Path
+) -> None:
+    """Each fold's model stays in `out`, and an interrupted run goes on from there."""
+    fold_of = folds_of(cases, folds)
+    for fold in range(folds):
+        folder = out / f"fold-{fold + 1}-of-{folds}"
+        if not (folder / CARD).exists():
+            train(
+                [case for case in cases if fold_of[case.patient] != fold],
+                folder,
+                recipe,
+                choose_device(evaluation.device),
+            )
+        evaluation.observe(
+            load_model(folder), [case for case in cases if fold_of[case.patient] == fold]
+        )

@@ -1,0 +1,94 @@
+"""What the two papers' networks are taught on nodules, each as its authors describe."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from cadnode.analysis.device import training_precision
+from cadnode.analysis.nodules.bronmans import SAMPLE_SHAPE, SPACING_MM, Bronmans
+from cadnode.analysis.random_views import ViewClassifier, random_poses, sample_views
+from cadnode.analysis.sampling import resample
+from cadnode.domain.volume import UPRIGHT, Grid, Volume
+from cadnode.training.dataset import Nodule
+from cadnode.training.examples import Examples, FalseMarks
+from cadnode.training.patches import surroundings
+from cadnode.training.store import Stored
+
+BRONMANS_BATCH = 3
+NODULE_WEIGHT = 15.0
+# Half of them true and half false, each in two views.
+VIEWED_PLACES = 32
+# The paper's fields are for lymph nodes; nodules are smaller.
+NODULE_FIELDS_MM = (20, 25, 30, 35)
+
+
+@dataclass
+class BronmansLesson:
+    examples: Examples
+    device: torch.device
+    false_marks: FalseMarks = field(default_factory=FalseMarks)
+
+    def loss(self, network: Bronmans, step: int, rng: Generator) -> Tensor:
+        nodules = self.examples.nodules
+        batch = torch.stack(
+            [
+                _sample(*nodules[int(i)], rng)
+                for i in rng.integers(len(nodules), size=BRONMANS_BATCH)
+            ]
+        )
+        hu, union = batch.to(self.device).unbind(1)
+        with training_precision(self.device):
+            logits = network(hu)
+        weights = torch.tensor([1, NODULE_WEIGHT], device=self.device)
+        return functional.cross_entropy(
+            logits, (union > 0.5).long(), weights, reduction="none"
+        ).mean()
+
+
+def slab_around(nodule: Nodule, rng: Generator) -> Grid:
+    """Off-centre, but with the nodule in at least half of its slices where it is that tall."""
+    reach_mm = [7, 7, nodule.diameter_mm / 2]
+    return Grid.around(
+        nodule.centre_lps + rng.uniform(-1, 1, 3) * reach_mm, SAMPLE_SHAPE, UPRIGHT * SPACING_MM
+    )
+
+
+def _sample(stored: Stored, nodule: Nodule, rng: Generator) -> Tensor:
+    grid, votes = slab_around(nodule, rng), stored.votes
+    votes = votes.part(votes.grid.box_around(nodule.centre_lps + np.array([[-45], [45]])))
+    pair = torch.stack(
+        [resample(stored.hu, grid), resample(Volume(votes.voxels > 0, votes.grid), grid)]
+    )
+    pair = pair.flip([axis for axis in (2, 3) if rng.random() < 0.5])
+    return pair.rot90(int(rng.integers(1, 4)), (2, 3)) if rng.random() < 0.5 else pair
+
+
+@dataclass
+class ViewsLesson:
+    examples: Examples
+    false_marks: FalseMarks
+    device: torch.device
+
+    def loss(self, network: ViewClassifier, step: int, rng: Generator) -> Tensor:
+        true = [self.examples.nodule(rng) for _ in range(VIEWED_PLACES // 2)]
+        false = [self.false_marks.draw(self.examples, rng)[1:] for _ in true]
+        poses = random_poses(network.fields_mm.tolist(), rng).reshape(-1, 2, 3, 4)
+        places = [(stored, each.centre_lps) for stored, each in true] + [
+            (stored, each.centre_lps) for stored, each in false
+        ]
+        hu = torch.cat(
+            [
+                sample_views(surroundings(stored, place, rng), place, pair, self.device)
+                for (stored, place), pair in zip(places, poses, strict=False)
+            ]
+        )
+        hu += torch.randn_like(hu) * 40 * torch.rand_like(hu[:, :1, :1, :1])
+        with training_precision(self.device):
+            logits = network(hu)
+        return functional.cross_entropy(
+            logits, (torch.arange(len(hu), device=self.device) < len(hu) // 2).long()
+        )

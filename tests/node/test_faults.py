@@ -1,0 +1,234 @@
+"""Nothing is lost or doubled when the node, the PACS, the disk or the database fails."""
+
+import errno
+import os
+import random
+import signal
+import threading
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+
+import psutil
+import pytest
+import requests
+from probe_tasks import HANG_ONCE
+from pydicom import uid
+
+from cadnode.node.demo import free_ports
+from tests.support.nodes import Node
+from tests.support.programs import ENVIRONMENT_BIN, background, wait_for
+from tests.support.scans import series
+
+
+def health(node):
+    return requests.get(f"http://127.0.0.1:{node.monitor_port}/healthz")
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def sent_bytes(pacs):
+    versions = defaultdict(set)
+    for instance, content in pacs.raw:
+        versions[instance].add(content)
+    return versions
+
+
+def test_kill_at_random_moments_over_100_studies(tmp_path, pacs):
+    node, rng = Node(tmp_path, pacs, intake={"incomplete_wait_seconds": 3600}), random.Random(0)
+    studies = [series()[:10] for _ in range(100)]
+    unacknowledged = [image for images in studies for image in images]
+
+    def send_like_a_pacs(count):
+        statuses = node.send(unacknowledged[:count])
+        unacknowledged[: len(statuses)] = [
+            image for image, status in zip(unacknowledged, statuses, strict=False) if status != 0
+        ]
+
+    for turn in range(8):
+        with node.process() as process:
+            # By turns while images come in, and while results go out.
+            progress = (
+                (lambda: len(list(tmp_path.glob("data/spool/*/*.dcm"))))
+                if turn % 2
+                else lambda: len(pacs.raw)
+            )
+            goal = progress() + rng.randint(1, 60 if turn % 2 else 15)
+            sender = threading.Thread(target=send_like_a_pacs, args=[120])
+            sender.start()
+            wait_for(lambda progress=progress, goal=goal: progress() >= goal)
+            children = psutil.Process(process.pid).children()
+            process.kill()
+            sender.join()
+            wait_for(lambda children=children: not any(map(is_alive, children)))
+    with node.process():
+        send_like_a_pacs(len(unacknowledged))
+        assert not unacknowledged
+        for images in studies:
+            node.wait(images)
+    results = Counter(
+        (each.StudyInstanceUID, each.Modality)
+        for each in {r.SOPInstanceUID: r for r in pacs.received}.values()
+    )
+    assert results == {
+        (images[0].StudyInstanceUID, modality): 1
+        for images in studies
+        for modality in ("SR", "SEG")
+    }
+    assert all(len(versions) == 1 for versions in sent_bytes(pacs).values())
+
+
+def test_sigterm_ends_cleanly_and_the_next_start_carries_on(tmp_path, pacs, monkeypatch):
+    monkeypatch.setenv("PROBE_FLAG", str(flag := tmp_path / "flag"))
+    node, images = Node(tmp_path, pacs, analysis={"attempts": 1}), series(HANG_ONCE)
+    with node.process() as process:
+        node.send(images)
+        wait_for(flag.exists)
+        process.terminate()
+        assert process.wait(30) == 0
+    assert not psutil.pid_exists(int(flag.read_text()))
+    with node.running():
+        assert node.wait(images)["tasks"]["probe"]["outcome"] == "findings"
+
+
+def test_a_pacs_that_is_down_slow_aborting_or_full_gets_the_same_bytes_in_the_end(tmp_path, pacs):
+    pacs.settings["timeout_seconds"] = 2
+    node, images, over = Node(tmp_path, pacs), series(), threading.Event()
+    troubles = [lambda event: over.wait(), lambda event: event.assoc.abort(), lambda event: None]
+
+    def answer(event):
+        if not troubles:
+            return 0
+        troubles.pop()(event)
+        return 0xA700
+
+    pacs.answer = answer
+    pacs.stop()
+    with node.running():
+        node.send(images)
+        wait_for(lambda: "Cannot connect to PACS" in (node.studies(images)[0]["reason"] or ""))
+        pacs.start()
+        history = " ".join(each["event"] for each in node.wait(images)["history"])
+    over.set()
+    assert "0xA700" in history and "aborted or did not answer" in history
+    assert len(pacs.raw) == 5 and [len(versions) for versions in sent_bytes(pacs).values()] == [
+        1,
+        1,
+    ]
+
+
+def test_a_pacs_that_refuses_seg_still_gets_the_sr(tmp_path, pacs):
+    node, images = Node(tmp_path, pacs, delivery={"give_up_hours": 1 / 3600}), series()
+    pacs.stop()
+    pacs.start(without=[uid.SegmentationStorage])
+    with node.running():
+        node.send(images)
+        assert "does not accept Segmentation" in node.wait(images, "failed")["reason"]
+        assert (len(pacs.of(images)), len(pacs.of(images, "SEG"))) == (1, 0)
+        pacs.stop()
+        pacs.start()
+        node.command("retry", images[0].StudyInstanceUID)
+        node.wait(images)
+    assert (len(pacs.of(images)), len(pacs.of(images, "SEG"))) == (1, 1)
+
+
+def test_below_the_watermark_images_are_refused(tmp_path, pacs):
+    node = Node(tmp_path, pacs, intake={"min_free_gb": 1e9})
+    with node.running():
+        assert node.send(series()[:2]) == [0xA700] * 2
+        assert (health(node).status_code, health(node).json()["troubles"]) == (
+            503,
+            ["The disk is full."],
+        )
+
+
+def test_a_write_that_fails_is_refused_and_leaves_nothing(tmp_path, pacs, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    node, images = Node(tmp_path, pacs, intake={"incomplete_wait_seconds": 3600}), series()
+    with node.running():
+        node.send(images[:1])
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", full)
+            assert node.send(images[1:3]) == [0xA700] * 2
+        assert len(list(tmp_path.glob("data/spool/*/*"))) == 1
+        assert node.deliver(images[1:])["tasks"]["probe"]["outcome"] == "findings"
+
+
+def test_the_database_gone_for_a_while(tmp_path, pacs, postgres, postgres_url):
+    node, arrived, resume = (
+        Node(tmp_path, pacs, database_url=postgres_url),
+        threading.Event(),
+        threading.Event(),
+    )
+    before, during = series(), series()
+
+    def answer(event):
+        arrived.set()
+        resume.wait()
+        return 0
+
+    pacs.answer = answer
+    with node.running():
+        node.send(before)
+        assert arrived.wait(60)
+        postgres.stop()
+        try:
+            resume.set()
+            assert node.send(during[:1]) == [0xA700]
+            wait_for(lambda: "database cannot be used" in health(node).text)
+        finally:
+            postgres.start()
+        node.deliver(during)
+        node.wait(before)
+        wait_for(lambda: health(node).ok)
+    assert len(sent_bytes(pacs)) == 4
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_dask_runs_a_study_again_when_its_worker_is_killed(
+    tmp_path, pacs, monkeypatch, certificates
+):
+    monkeypatch.setenv("PROBE_FLAG", str(flag := tmp_path / "flag"))
+    (port,) = free_ports(1)
+    address, tls = (
+        f"tls://127.0.0.1:{port}",
+        ("--tls-ca-file", certificates["ca"], "--tls-cert", certificates["certificate"]),
+    )
+    node, images = (
+        Node(tmp_path, pacs, analysis={"dask": {"scheduler": address, "tls": certificates}}),
+        series(HANG_ONCE),
+    )
+    with ExitStack() as stack:
+        dask, local = (
+            ENVIRONMENT_BIN / "dask",
+            ("--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
+        )
+        stack.enter_context(
+            background(dask, "scheduler", "--host", address, *local, *tls, port=port)
+        )
+        command = (
+            dask,
+            "worker",
+            address,
+            "--no-nanny",
+            "--nthreads",
+            1,
+            "--host",
+            "tls://127.0.0.1",
+            *local,
+            *tls,
+        )
+        workers = [stack.enter_context(background(*command)) for _ in range(2)]
+        stack.enter_context(node.running())
+        node.send(images)
+        wait_for(flag.exists)
+        assert int(flag.read_text()) in [worker.pid for worker in workers]
+        os.kill(int(flag.read_text()), signal.SIGKILL)
+        study = node.wait(images)
+    assert study["tasks"]["probe"]["outcome"] == "findings" and len(pacs.of(images)) == 1

@@ -1,0 +1,92 @@
+"""Two tasks, plugged in as a site's own would be, that report the bright balls that tests plant.
+
+They let tests of the node run many studies quickly, and misbehave on request.
+"""
+
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from scipy import ndimage
+
+from cadnode.domain.findings import Finding, Search, Subject, Term
+from cadnode.domain.measure import measure
+from cadnode.domain.volume import Volume
+from cadnode.errors import NotAnalysableError
+
+PROBE_HU, SECOND_HU = 100, 200
+# As the first voxel's value, each makes the probe task do just that.
+DIE, HANG, RAISE, RUN_OUT_OF_MEMORY, DECLINE, SEE_PART, HANG_ONCE = range(-900, -893)
+
+
+@dataclass(frozen=True)
+class Probe:
+    SUBJECT: Subject
+    hu: int
+    description: str = "a probe"
+
+    def load(self, options):
+        return self
+
+    def find(self, volume):
+        request = volume.voxels[0, 0, 0] if self.hu == PROBE_HU else None
+        if request == HANG_ONCE and not (flag := Path(os.environ["PROBE_FLAG"])).exists():
+            flag.with_suffix(".new").write_text(str(os.getpid()))
+            flag.with_suffix(".new").rename(flag)
+            request = HANG
+        if request == DIE:
+            os.abort()
+        if request == HANG:
+            threading.Event().wait()
+        if request == RAISE:
+            raise ValueError("Doe^Jane")
+        if request == RUN_OUT_OF_MEMORY:
+            bytearray(2**60)
+        if request == DECLINE:
+            raise NotAnalysableError("No lungs are in view.")
+        labels, _ = ndimage.label(volume.voxels == self.hu)
+        masks = [
+            Volume(labels == n, volume.grid).part(box)
+            for n, box in enumerate(ndimage.find_objects(labels), 1)
+        ]
+        findings = [Finding(0.9, mask, measure(mask, volume), "left") for mask in masks]
+        findings.sort(key=lambda finding: -finding.measurements.volume_mm3)
+        partial = "Only part of the lungs is in the images." if request == SEE_PART else None
+        return Search("probe-1", tuple(findings), partial=partial)
+
+
+def subject(task, title, noun, finding, site, **options):
+    return Subject(
+        task,
+        title,
+        noun,
+        Term(*finding),
+        Term(*site),
+        (-600, 1500),
+        ((6, "under 6 mm"), (1000, "6 mm and over")),
+        **options,
+    )
+
+
+PROBE = Probe(
+    subject(
+        "probe",
+        "Lung nodules",
+        "nodule",
+        ("27925004", "SCT", "Nodule"),
+        ("39607008", "SCT", "Lung"),
+    ),
+    PROBE_HU,
+)
+SECOND = Probe(
+    subject(
+        "second",
+        "Lymph nodes",
+        "lymph node",
+        ("59441001", "SCT", "Lymph node"),
+        ("72410000", "SCT", "Mediastinum"),
+        grows_by_short_axis=True,
+    ),
+    SECOND_HU,
+)
