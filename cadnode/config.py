@@ -160,7 +160,8 @@ class Priors(Peer):
     port: Port
     ae_title: AeTitle
     retrieve: Literal["get", "move"] = "get"
-    # The title by which the PACS knows this node as a C-MOVE destination. What is sent to it gets no result.
+    # The title by which the PACS knows this node as a C-MOVE destination. What is sent to it gets
+    # no result.
     move_to: AeTitle = "CADNODE_PRIORS"
     # For finding, fetching, analysing and matching the earlier scan, all together.
     timeout_seconds: PositiveFloat = 90
@@ -236,7 +237,8 @@ class Config(Section):
             )
         if self.priors and self.priors.move_to == self.listener.ae_title:
             raise ValueError(
-                "priors.move_to must differ from listener.ae_title, or every study would be taken for a prior"
+                "priors.move_to must differ from listener.ae_title, "
+                "or every study would be taken for a prior"
             )
         routes = {(sender.ae_title, sender.destinations) for sender in self.senders}
         if len(routes) > len({title for title, _ in routes}):
@@ -245,7 +247,8 @@ class Config(Section):
         for name in (name for sender in self.senders for name in sender.destinations or ()):
             if name not in names:
                 raise ValueError(
-                    f"senders.destinations: there is no destination named {name}{_nearest(name, names)}"
+                    "senders.destinations: "
+                    f"there is no destination named {name}{_nearest(name, names)}"
                 )
         return self
 

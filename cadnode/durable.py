@@ -10,14 +10,20 @@ PARTIAL = ".partial"
 def write_durably(path: Path, *parts: bytes | memoryview) -> None:
     """Readers see the whole file or none, never a part of it."""
     partial = path.with_name(f".{threading.get_native_id()}{PARTIAL}")
+    replaces = path.exists()
     try:
         with partial.open("wb") as file:
             file.writelines(parts)
             file.flush()
+            # An earlier copy must stay until this one is safe. A new file is named first, so
+            # that one journal commit covers both its data and its name.
+            if replaces:
+                os.fsync(file.fileno())
+            partial.replace(path)
             os.fsync(file.fileno())
-        partial.replace(path)
     except OSError:
-        partial.unlink(missing_ok=True)
+        for unsafe in (partial,) if replaces else (partial, path):
+            unsafe.unlink(missing_ok=True)
         raise
     _sync_folder(path.parent)
 

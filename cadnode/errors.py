@@ -29,7 +29,10 @@ class NoRoomError(CadnodeError):
 
 
 def describe(error: BaseException) -> str:
-    """The cause, fit for logs and reports. A library's own words may quote a header, so are left out."""
+    """The cause, fit for logs and reports.
+
+    A library's own words may quote a header, so are left out.
+    """
     if isinstance(error, CadnodeError):
         return str(error)
     if isinstance(error, MemoryError):

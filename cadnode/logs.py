@@ -34,6 +34,7 @@ def set_up_logging(form: str = "text", level: int = logging.INFO) -> None:
     own = logging.getLogger("cadnode")
     own.handlers, own.propagate = [handler], False
     own.setLevel(level)
-    # The DICOM libraries quote header values in their logs and warnings, so only our own lines go out.
+    # The DICOM libraries quote header values in their logs and warnings, so only our own lines go
+    # out.
     logging.getLogger().handlers = [logging.NullHandler()]
     warnings.simplefilter("ignore")

@@ -11,6 +11,7 @@ from sqlalchemy import text
 
 from cadnode.node.demo import free_ports
 from cadnode.state.database import open_database
+from cadnode.training.importing.lidc import read_case
 from tests.support.nodes import Pacs
 from tests.support.postgres import Postgres
 
@@ -94,3 +95,10 @@ def certificates(tmp_path):
         files["certificate"]
     )
     return files
+
+
+@pytest.fixture(scope="session")
+def lidc(ct_data):
+    """LIDC-IDRI-0001, as the importer reads it."""
+    folder = ct_data / "dicom" / "LIDC-IDRI-0001"
+    return read_case(sorted(folder.glob("*.dcm")), next(folder.glob("*.xml")))

@@ -11,7 +11,10 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 class Conv(nn.Sequential):
-    """Convolution, batch norm and ReLU. Even kernels halve the size and keep the centre in place."""
+    """Convolution, batch norm and ReLU.
+
+    Even kernels halve the size and keep the centre in place.
+    """
 
     def __init__(self, inputs: int, outputs: int, kernel: int = 3) -> None:
         stride, padding = 2 - kernel % 2, (kernel - 1) // 2

@@ -116,7 +116,10 @@ def _without_specks(mask: Mask) -> Mask:
 
 
 def _between(body: Mask) -> Mask:
-    """What has body on both sides. Unlike hole filling, it keeps a lung that the image edge cuts."""
+    """What has body on both sides.
+
+    Unlike hole filling, it keeps a lung that the image edge cuts.
+    """
     between = np.zeros_like(body)
     for axis in (1, 2):
         before = np.logical_or.accumulate(body, axis)

@@ -44,7 +44,10 @@ class DropConnect(nn.Linear):
 
 
 class ViewClassifier(nn.Module):
-    """The layers of the authors' released model. Its window and fields are stored with its weights."""
+    """The layers of the authors' released model.
+
+    Its window and fields are stored with its weights.
+    """
 
     window_hu: Tensor
     fields_mm: Tensor
@@ -75,7 +78,10 @@ class ViewClassifier(nn.Module):
 
 
 def random_poses(fields_mm: Sequence[float], rng: Generator) -> Floats:
-    """(VIEWS, 3, 4): each maps a view's -0.5..0.5 to mm. Shuffled, so that the first few are a fair sample."""
+    """(VIEWS, 3, 4): each maps a view's -0.5..0.5 to mm.
+
+    Shuffled, so that the first few are a fair sample.
+    """
 
     def directions(count: int) -> Floats:
         return np.asarray(
@@ -94,7 +100,10 @@ def random_poses(fields_mm: Sequence[float], rng: Generator) -> Floats:
 
 
 def sample_views(volume: Volume, centre_lps: Floats, poses: Floats, device: torch.device) -> Tensor:
-    """Each pose's axial, coronal and sagittal plane as three channels. Past its faces the volume is mirrored."""
+    """Each pose's axial, coronal and sagittal plane as three channels.
+
+    Past its faces the volume is mirrored.
+    """
     reach_mm = np.linalg.norm(poses[:, :, 0], axis=1).max() / 2**0.5 + MAX_SHIFT_MM
     source = volume.part(
         volume.grid.box_around(centre_lps + reach_mm * np.concatenate([np.eye(3), -np.eye(3)]))

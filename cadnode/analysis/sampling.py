@@ -12,7 +12,10 @@ SLAB_VOXELS = 2**20
 
 
 def resample(volume: Volume, grid: Grid, device: torch.device | None = None) -> Tensor:
-    """The volume's values on `grid`, as float32 (z, y, x). Past its faces the volume is mirrored."""
+    """The volume's values on `grid`, as float32 (z, y, x).
+
+    Past its faces the volume is mirrored.
+    """
     depth, rows, columns = grid.shape
     step = max(1, SLAB_VOXELS // (rows * columns))
     everything = slice(None)

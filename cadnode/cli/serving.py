@@ -82,7 +82,8 @@ def status(
         width = max((len(study["study_uid"]) for study in studies), default=0)
         for study in studies[:limit]:
             print(
-                f"{_local(study['updated_at'])}  {study['study_uid']:<{width}}  {study['state']:<10}  {_outcome(study)}"
+                f"{_local(study['updated_at'])}  {study['study_uid']:<{width}}  "
+                f"{study['state']:<10}  {_outcome(study)}"
             )
         if not studies or len(studies) > limit:
             print("There are more; raise --limit." if studies else "No studies.", file=sys.stderr)
@@ -111,7 +112,9 @@ def reprocess(study_uid: Annotated[str, typer.Argument()], config: ConfigFile = 
 
 
 def story(study: dict[str, Any]) -> Iterator[str]:
-    yield f"{study['study_uid']} from {study['sender']}: {study['state']}. {study['reason'] or ''}".rstrip()
+    yield (
+        f"{study['study_uid']} from {study['sender']}: {study['state']}. {study['reason'] or ''}"
+    ).rstrip()
     for name, task in study["tasks"].items():
         yield f"  {name}: {task['headline']}" + (
             f" (model {task['model']})" if task["model"] else ""

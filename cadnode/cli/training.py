@@ -25,7 +25,7 @@ class Method(StrEnum):
 # These make the shipped model.
 DETECTOR_STEPS, REFINER_STEPS = 7000, 6500
 # Bronmans shows his network 100,000 samples, three at a time.
-PAPER_STEPS = {Method.BRONMANS: 33_334, Method.ROTH: 2500}
+PAPER_STEPS = {Method.BRONMANS: 33_334, Method.ROTH: 1200}
 DataSet = Annotated[
     Path, typer.Argument(metavar="DATA", exists=True, file_okay=False, help="A data set's folder.")
 ]
@@ -119,6 +119,9 @@ def evaluate(
             metavar="CSV", help="Score a LUNA16 submission against DATA's tables instead."
         ),
     ] = None,
+    outlines: Annotated[
+        bool, typer.Option(help="Also score outlines, types and the lung mask.")
+    ] = True,
     detector_steps: Steps = DETECTOR_STEPS,
     refiner_steps: Steps = REFINER_STEPS,
     seed: Seed = 0,
@@ -142,7 +145,7 @@ def evaluate(
     from cadnode.training.folds import cross_validate
     from cadnode.training.train import Recipe
 
-    cases, evaluation = read_dataset(data), Evaluation(device or "auto")
+    cases, evaluation = read_dataset(data), Evaluation(device or "auto", outlines)
     if folds:
         cross_validate(
             evaluation,
@@ -155,5 +158,5 @@ def evaluate(
         evaluation.observe(
             load_model(model or BUNDLED), [case for case in cases if case.split == split]
         )
-    evaluation.observe_lungs(cases)
+    evaluation.observe_lungs(cases if outlines else [])
     print(write_scorecard(evaluation.figures(), out))

@@ -35,7 +35,9 @@ def passed_over(header: Dataset, why: NotAnalysableError | str, images: int = 0)
 
 
 def gather_stacks(headers: list[Dataset]) -> tuple[list[Stack], list[PassedOver]]:
-    """An image that is no CT slice is set aside alone: the rest of its series may still be whole."""
+    """An image that is no CT slice is set aside alone: the rest of its series may
+    still be whole.
+    """
     series: dict[str, list[Frame]] = defaultdict(list)
     passed = []
     for header in headers:
@@ -86,5 +88,6 @@ def _check(stack: Stack, rules: SeriesRules) -> None:
     stack.check()
     if stack.slice_mm > rules.max_slice_mm + 0.05:
         raise NotAnalysableError(
-            f"Its slices are {stack.slice_mm:.3g} mm thick or apart; the limit is {rules.max_slice_mm:g} mm."
+            f"Its slices are {stack.slice_mm:.3g} mm thick or apart; "
+            f"the limit is {rules.max_slice_mm:g} mm."
         )

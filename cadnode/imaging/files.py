@@ -48,9 +48,28 @@ def read_ct(path: Path) -> Volume:
 
 
 def write_volume(volume: Volume, path: Path) -> None:
+    volume = _without_shear(volume)
     image = sitk.GetImageFromArray(volume.voxels)
     grid = volume.grid
     image.SetOrigin(grid.affine[:3, 3].tolist())
     image.SetSpacing(grid.spacing_mm[::-1].tolist())
     image.SetDirection((grid.steps_lps / grid.spacing_mm)[:, ::-1].ravel().tolist())
     sitk.WriteImage(image, path)
+
+
+def _without_shear(volume: Volume) -> Volume:
+    """These files' axes are square to each other, so a tilted stack's slices are slid
+    into place.
+    """
+    grid = volume.grid
+    normal = grid.inverse[0] / (grid.inverse[0] @ grid.inverse[0])
+    slides = np.rint(
+        np.outer(np.arange(grid.shape[0]), (grid.inverse @ (grid.steps_lps[:, 0] - normal))[1:])
+    ).astype(int)
+    steps_lps, first = np.column_stack([normal, grid.steps_lps[:, 1:]]), slides.min(axis=0)
+    if not slides.any():
+        return volume
+    voxels = np.full(np.add(grid.shape, [0, *np.ptp(slides, axis=0)]), volume.voxels.min())
+    for plane, source, (row, column) in zip(voxels, volume.voxels, slides - first, strict=True):
+        plane[row : row + grid.shape[1], column : column + grid.shape[2]] = source
+    return Volume(voxels, Grid.of(voxels.shape, steps_lps, grid.to_lps([0, *first])))

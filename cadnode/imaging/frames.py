@@ -1,4 +1,6 @@
-"""DICOM headers as frames: one record for each CT slice, whether alone or in a multi-frame image."""
+"""DICOM headers as frames: one record for each CT slice, whether alone or in a
+multi-frame image.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -59,7 +61,9 @@ class Frame:
 
 
 def read_headers(paths: Iterable[Path]) -> tuple[list[Dataset], int]:
-    """The headers of the DICOM images among the files, and how many files were not readable DICOM."""
+    """The headers of the DICOM images among the files, and how many files were not
+    readable DICOM.
+    """
     headers: dict[str, Dataset] = {}
     unreadable = 0
     for path in paths:

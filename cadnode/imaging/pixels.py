@@ -61,7 +61,8 @@ def _hounsfield(stored: NDArray[Any], frame: Frame) -> NDArray[Any]:
     limits = np.array([value for value in padding if value is not None], np.int64).astype(
         stored.dtype
     )
-    # Some scanners declare 0 with no intercept: that is water, and blanking it would riddle the body.
+    # Some scanners declare 0 with no intercept: that is water, and blanking it would riddle the
+    # body.
     if len(limits) and not AIR_HU <= float(limits.max()) * frame.slope + frame.intercept < 3071:
         hu[(stored >= limits.min()) & (stored <= limits.max())] = AIR_HU
     return np.rint(hu.clip(AIR_HU, MAX_HU, out=hu), out=hu)

@@ -1,10 +1,12 @@
-"""Which place in an earlier scan is which in today's: the whole body first, then around each place."""
+"""Which place in an earlier scan is which in today's: the whole body first, then
+around each place.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage, signal
+from scipy import fft, ndimage
 
 from cadnode.domain.volume import AIR_HU, UPRIGHT, Floats, Grid, Volume
 from cadnode.errors import NotAnalysableError
@@ -59,22 +61,24 @@ class Registration:
         )
 
     def fit_at(self, now_lps: Floats) -> tuple[Floats, float]:
-        """The further shift that best fits the detail around a place, and the correlation that it gives."""
+        """The further shift that best fits the detail around a place, and the
+        correlation that it gives.
+        """
         steps_lps, side = UPRIGHT * PATCH_MM, PATCH_VOXELS + 2 * SEARCH_VOXELS
         patch = _detail(self.now, Grid.around(now_lps, [PATCH_VOXELS] * 3, steps_lps))
         around = _detail(
             self.prior,
             Grid.around(self._forward(now_lps), [side] * 3, self._stretch(now_lps, 20) @ steps_lps),
         )
-        energy = signal.fftconvolve(around**2, np.ones_like(patch), "valid").clip(min=0) * np.sum(
-            patch**2
-        )
-        likeness = signal.correlate(around, patch, "valid", "fft") / np.sqrt(energy + 1)
+        energy = _correlation(around**2, np.ones_like(patch)).clip(min=0) * np.sum(patch**2)
+        likeness = _correlation(around, patch) / np.sqrt(energy + 1)
         best = np.unravel_index(likeness.argmax(), likeness.shape)
         return steps_lps @ (np.array(best) - SEARCH_VOXELS), float(likeness[best])
 
     def likeness(self, organ: Volume | None) -> float:
-        """The median correlation at places inside the organ, or else the body, that both scans show."""
+        """The median correlation at places inside the organ, or else the body, that
+        both scans show.
+        """
         grid = Grid.covering((organ or self.now).grid.corners_lps, 4)
         inside = organ.on(grid) > 0 if organ else _sampled(self.now, grid) > -950
         depth = ndimage.distance_transform_cdt(np.pad(inside, 1))[1:-1, 1:-1, 1:-1]
@@ -104,7 +108,8 @@ def register(now: Volume, prior: Volume, organ: Volume | None) -> Registration:
     registration = align(now, prior)
     if registration.likeness(organ) < SAME_ANATOMY:
         raise NotAnalysableError(
-            "The two scans could not be matched: they may be of different people or parts of the body."
+            "The two scans could not be matched: "
+            "they may be of different people or parts of the body."
         )
     return registration
 
@@ -156,6 +161,13 @@ def _detail(volume: Volume, grid: Grid) -> Floats:
     return np.tanh((ndimage.gaussian_filter(hu, 0.8) - ndimage.gaussian_filter(hu, 2)) / 30)
 
 
+def _correlation(around: Floats, patch: Floats) -> Floats:
+    """At each place where the patch lies wholly inside."""
+    shape = [fft.next_fast_len(n, real=True) for n in around.shape]
+    products = fft.irfftn(fft.rfftn(around, shape) * fft.rfftn(patch, shape).conj(), shape)
+    return np.asarray(products[(slice(2 * SEARCH_VOXELS + 1),) * 3])
+
+
 def _image(volume: Volume, spacing_mm: float) -> sitk.Image:
     grid = Grid.covering(volume.grid.corners_lps, spacing_mm / 2)
     image = sitk.GetImageFromArray(_sampled(volume, grid) - AIR_HU)
@@ -166,8 +178,10 @@ def _image(volume: Volume, spacing_mm: float) -> sitk.Image:
 
 
 def _offset_mm(now: sitk.Image, prior: sitk.Image) -> Floats:
-    """Every shift is tried, since two scans' table positions and ranges may have nothing in common."""
-    masks = prior > -1, now > -1
+    """Every shift is tried, since two scans' table positions and ranges may have
+    nothing in common.
+    """
+    masks = prior * 0 + 1, now * 0 + 1
     moved = sitk.Image(now)
     for image in (moved, masks[1]):
         image.SetOrigin(prior.GetOrigin())

@@ -51,7 +51,9 @@ class Stack:
 
     @cached_property
     def grid(self) -> Grid:
-        """One slice for each frame; if the steps are uneven, a regular grid at the finest of them."""
+        """One slice for each frame; if the steps are uneven, a regular grid at the
+        finest of them.
+        """
         first, count = self.frames[0], len(self.frames)
         if count == 1:
             step_lps = self.normal * (first.thickness_mm or 1)
@@ -106,7 +108,8 @@ class Stack:
                     frame.image_number or "?" for frame in self.frames[first : first + 2]
                 )
                 raise IncompleteError(
-                    f"It has a {steps[first]:.3g} mm gap between images {below} and {above}; re-send the study."
+                    f"It has a {steps[first]:.3g} mm gap between images {below} and {above}; "
+                    "re-send the study."
                 )
         check_grid(self.grid)
         drift = self.grid.to_index([frame.position_lps for frame in self.frames])[:, 1:]

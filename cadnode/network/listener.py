@@ -27,7 +27,10 @@ UNKNOWN_CALLER = (1, 1, 3)
 
 class Receiver(Protocol):
     def __call__(self, image: Incoming, sender: Sender, association: threading.Thread, /) -> None:
-        """Returns once the image is durable or known to be of no use. The thread ends with the association."""
+        """Returns once the image is durable or known to be of no use.
+
+        The thread ends with the association.
+        """
 
 
 @contextmanager
@@ -66,7 +69,10 @@ def listening(settings: Listener, senders: Sequence[Sender], receive: Receiver) 
 
 
 def _sender(association: Association, senders: Sequence[Sender]) -> Sender | None:
-    """The first entry that fits. With no entries the listener is on loopback, and anyone may send."""
+    """The first entry that fits.
+
+    With no entries the listener is on loopback, and anyone may send.
+    """
     request = association.requestor.primitive
     assert request
     title = request.calling_ae_title.strip()

@@ -59,7 +59,8 @@ def associated(
         raise UnreachableError(f"Cannot reach {where}: {describe(error)}") from error
     if not connected:
         raise UnreachableError(
-            f"Cannot connect to {where}{'; check its address and both certificates' if peer.tls else ''}."
+            "Cannot connect to "
+            f"{where}{'; check its address and both certificates' if peer.tls else ''}."
         )
     if association.is_rejected:
         assert association.acceptor.primitive
@@ -99,7 +100,8 @@ def storing(
                 str(c.abstract_syntax) for c in association.accepted_contexts
             }:
                 raise RefusedError(
-                    f"It does not accept {name}; enable that there, or change this destination's objects."
+                    f"It does not accept {name}; enable that there, "
+                    "or change this destination's objects."
                 )
             check_status(
                 association.send_c_store(dcmread(BytesIO(made.content)))

@@ -34,7 +34,10 @@ def retrieve(
     keep: Callable[[Incoming], None],
     **keys: str,
 ) -> None:
-    """One series. C-GET hands each image to `keep`; after a C-MOVE they have gone to the listener."""
+    """One series.
+
+    C-GET hands each image to `keep`; after a C-MOVE they have gone to the listener.
+    """
 
     def on_store(event: evt.Event) -> int:
         keep(read_request(event))

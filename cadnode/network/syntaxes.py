@@ -1,4 +1,6 @@
-"""Which SOP classes and transfer syntaxes the node takes, and how it chooses among those offered."""
+"""Which SOP classes and transfer syntaxes the node takes, and how it chooses among
+those offered.
+"""
 
 from collections.abc import Iterable
 

@@ -17,7 +17,8 @@ def tls_context(tls: Tls, *, server: bool) -> ssl.SSLContext:
             context.load_cert_chain(file, tls.key, password="")
     except OSError as error:
         raise CadnodeError(
-            f"Cannot load {file} for TLS; it and its key must be readable, unencrypted PEM: {error.strerror}"
+            f"Cannot load {file} for TLS; it and its key must be readable, unencrypted PEM: "
+            f"{error.strerror}"
         ) from error
     context.verify_mode = ssl.CERT_REQUIRED
     return context

@@ -72,7 +72,9 @@ def _stop_waiting_for_a_request(event: evt.Event) -> None:
 
 
 class RequestorMessages(DIMSEServiceProvider):
-    """On a busy machine the reactor's poll can take a response from the call that is waiting for it."""
+    """On a busy machine the reactor's poll can take a response from the call that is
+    waiting for it.
+    """
 
     def get_msg(self, block: bool = False) -> Any:
         return super().get_msg(block) if block else (None, None)
@@ -139,7 +141,8 @@ class _Socket(AssociationSocket):
         assert self.socket
         received, filled = bytearray(nr_bytes), 0
         while filled < nr_bytes:
-            # Else a sender without TCP_NODELAY waits 40 ms for the acknowledgement of each small write.
+            # Else a sender without TCP_NODELAY waits 40 ms for the acknowledgement of each small
+            # write.
             if hasattr(socket, "TCP_QUICKACK"):
                 self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
             if not (count := self.socket.recv_into(memoryview(received)[filled:])):

@@ -75,7 +75,9 @@ def _request(
 
 
 def _lists_failures(response: requests.Response) -> bool:
-    """A login page answers 200 too, so anything but an empty or a DICOM answer counts as failure."""
+    """A login page answers 200 too, so anything but an empty or a DICOM answer counts
+    as failure.
+    """
     if "xml" in response.headers.get("Content-Type", ""):
         return FAILED_SOP_SEQUENCE in response.text and response.status_code != 200
     try:

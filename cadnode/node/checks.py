@@ -41,7 +41,10 @@ def _listener(config: Config) -> str:
     senders = (
         ", ".join(dict.fromkeys(sender.ae_title for sender in config.senders)) or "this machine"
     )
-    return f"{listener.ae_title} on {listener.host}:{listener.port}{' with TLS' if listener.tls else ''}, for {senders}"
+    return (
+        f"{listener.ae_title} on "
+        f"{listener.host}:{listener.port}{' with TLS' if listener.tls else ''}, for {senders}"
+    )
 
 
 def _disk(config: Config) -> str:
@@ -56,7 +59,10 @@ def _disk(config: Config) -> str:
 def _database(config: Config) -> str:
     with failures_explained():
         engine = open_database(*config.database)
-        return f"{engine.name}, {'up to date' if is_set_up(engine) else 'to be set up at the first start'}"
+        return (
+            f"{engine.name}, "
+            f"{'up to date' if is_set_up(engine) else 'to be set up at the first start'}"
+        )
 
 
 def _models(config: Config) -> str:

@@ -35,10 +35,8 @@ def run_demo(folder: Path | None, out: Path) -> tuple[list[dict[str, Any]], list
 
     def keep(image: Incoming, sender: Sender, association: object) -> None:
         header = image.header
-        path = (
-            out
-            / f"{header.SeriesNumber}-{header.Modality}-{header.InstanceNumber}-{header.SOPInstanceUID[-6:]}.dcm"
-        )
+        name = f"{header.SeriesNumber}-{header.Modality}-{header.InstanceNumber}"
+        path = out / f"{name}-{header.SOPInstanceUID[-6:]}.dcm"
         out.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"".join(image.parts))
         returned.append(path)
@@ -87,17 +85,20 @@ def tell(returned: Sequence[Path]) -> Iterator[str]:
 
 
 def _content(item: Dataset) -> Iterator[str]:
-    for child in item.get("ContentSequence", []):
+    for child in sorted(
+        item.get("ContentSequence", []), key=lambda child: child.ValueType != "TEXT"
+    ):
         name = child.ConceptNameCodeSequence[0].CodeMeaning
         if child.ValueType == "NUM":
             value = child.MeasuredValueSequence[0]
-            yield f"  {name}: {value.NumericValue:.1f} {value.MeasurementUnitsCodeSequence[0].CodeMeaning}"
+            yield (
+                f"  {name}: {value.NumericValue:.1f} "
+                f"{value.MeasurementUnitsCodeSequence[0].CodeMeaning}"
+            )
         elif child.ValueType == "CONTAINER":
             yield from _content(child)
-        elif name == "Finding" and child.ValueType == "TEXT":
+        elif child.ValueType == "TEXT" and name in ("Finding", "Comment"):
             yield child.TextValue
-        elif name == "Finding" and child.ConceptCodeSequence[0].CodingSchemeDesignator != "SCT":
-            yield child.ConceptCodeSequence[0].CodeMeaning
 
 
 def free_ports(count: int) -> list[int]:

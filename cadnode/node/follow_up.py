@@ -46,7 +46,10 @@ def followed_up(
     seconds: float = 0,
     reported: Reported = lambda _: [],
 ) -> Report:
-    """`priors` come the latest first. A failure never costs today's result: it only says why it stands alone."""
+    """`priors` come the latest first.
+
+    A failure never costs today's result: it only says why it stands alone.
+    """
     if not report.analyses:
         return report
     done: dict[int, TaskReport] = {}
@@ -70,7 +73,9 @@ def followed_up(
 
 
 def _choose(report: Report, priors: Iterable[Report]) -> dict[int, Report]:
-    """For each task: the latest that shows the whole organ, or else the most of it, or else why none does."""
+    """For each task: the latest that shows the whole organ, or else the most of it,
+    or else why none does.
+    """
 
     def worth(prior: Report, i: int) -> float:
         analysis = prior.tasks[i].analysis
@@ -127,7 +132,9 @@ def _compared(
 def _tracked(
     change: Change, task: LoadedTask, earlier: Analysis, known: list[dict[str, Any]]
 ) -> Change:
-    """The earlier report's own UID comes first, since that may have been handed down in its turn."""
+    """The earlier report's own UID comes first, since that may have been handed down
+    in its turn.
+    """
     if not (finding := change.earlier):
         return change
     measured = finding.measurements

@@ -103,7 +103,9 @@ class Intake:
         return settled
 
     def clean_up(self) -> None:
-        """Deletes what has expired and, while the disk is nearly full, the oldest delivered studies."""
+        """Deletes what has expired and, while the disk is nearly full, the oldest
+        delivered studies.
+        """
         kept_from = time.time() - self.config.retention.keep_days * SECONDS_A_DAY
         while True:
             key = expiry.oldest(self.engine, ENDED, kept_from)

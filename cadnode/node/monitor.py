@@ -82,7 +82,10 @@ def monitoring(
             ).start()
             log.info("Health and metrics are on http://%s:%d.", settings.host, settings.port)
     except OSError as error:
-        cause = f"Cannot serve /healthz and /metrics on {settings.host}:{settings.port}: {describe(error)}"
+        cause = (
+            f"Cannot serve /healthz and /metrics on {settings.host}:{settings.port}: "
+            f"{describe(error)}"
+        )
         # A port that nobody asked for must not keep a second node on this machine from starting.
         if settings.model_fields_set:
             raise CadnodeError(cause) from error

@@ -1,4 +1,6 @@
-"""A patient's earlier CT series, fetched from the PACS one at a time for as long as they are wanted."""
+"""A patient's earlier CT series, fetched from the PACS one at a time for as long as
+they are wanted.
+"""
 
 import re
 import shutil
@@ -28,7 +30,10 @@ IDENTITY = dict.fromkeys(
 
 
 def earlier_series(config: Config, header: Dataset) -> Generator[list[Path]]:
-    """Each series' files, which last until the next is asked for. The latest study and its longest series come first."""
+    """Each series' files, which last until the next is asked for.
+
+    The latest study and its longest series come first.
+    """
     pacs, own_title, spool = config.priors, config.listener.ae_title, Spool(config.data_dir)
     assert pacs
     try:
@@ -53,7 +58,9 @@ def earlier_series(config: Config, header: Dataset) -> Generator[list[Path]]:
 
 
 def keep_prior(spool: Spool, image: Incoming) -> None:
-    """An image that nobody is waiting for any more is dropped: it must not become a study of its own."""
+    """An image that nobody is waiting for any more is dropped: it must not become a
+    study of its own.
+    """
     for folder in spool.prior_folders(text(image.header, "SeriesInstanceUID")):
         with suppress(FileNotFoundError):
             (folder / digest([text(image.header, "SOPInstanceUID")])).write_bytes(
@@ -66,7 +73,8 @@ def _earlier_studies(pacs: Priors, own_title: str, header: Dataset) -> list[str]
         raise CadnodeError("The study has no patient ID.")
     if not (now := moment(header)):
         raise CadnodeError("The study has no date.")
-    # C-FIND cannot escape a wildcard. "?" matches the character itself, and the answers are checked.
+    # C-FIND cannot escape a wildcard. "?" matches the character itself, and the answers are
+    # checked.
     keys = {
         "PatientID": patient_id.replace("*", "?"),
         "StudyDate": f"-{now[:8]}",

@@ -39,11 +39,8 @@ def build_objects(
     first = first_series_number + SERIES_A_REVISION * revision
     for kind, result in _datasets(report, kinds, first, revised=revision > 0):
         if kind in kinds:
-            stamp(
-                result,
-                report,
-                wording.series_description(report, TITLES[kind], revised=revision > 0),
-            )
+            title = "text" if result.SeriesNumber == first + TEXT else TITLES[kind]
+            stamp(result, report, wording.series_description(report, title, revised=revision > 0))
             if kind == "sr" and predecessors:
                 result.PredecessorDocumentsSequence = [
                     _predecessor(result, each) for each in predecessors

@@ -23,7 +23,8 @@ from cadnode.imaging.identity import parse_date, text
 from cadnode.results import wording
 from cadnode.results.report import Report
 
-# The Patient, General Study and Patient Study modules' attributes that identify (PS3.3 C.7.1.1, C.7.2).
+# The Patient, General Study and Patient Study modules' attributes that identify (PS3.3 C.7.1.1,
+# C.7.2).
 ALWAYS = (
     "PatientID",
     "PatientName",
@@ -135,7 +136,10 @@ def _identity(header: Dataset, *, nested: bool = False) -> Iterator[DataElement]
 
 
 def _decoded(element: DataElement) -> DataElement:
-    """Raises ValueError for a date, time, age or number that is none. Names and IDs stay as they are."""
+    """Raises ValueError for a date, time, age or number that is none.
+
+    Names and IDs stay as they are.
+    """
     if element.VR == VR.SQ:
         items = [Dataset({inner.tag: _decoded(inner) for inner in item}) for item in element.value]
         return DataElement(element.tag, VR.SQ, items)

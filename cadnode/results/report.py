@@ -29,7 +29,9 @@ class Analysis:
 
 
 def tracking_uid(subject: Subject, analysis: Analysis, finding: Finding) -> str:
-    """The same whenever this lesion is found in these images, so that a later comparison can name it."""
+    """The same whenever this lesion is found in these images, so that a later
+    comparison can name it.
+    """
     image_uid = analysis.stack.frames[0].uid if analysis.stack else ""
     place = np.rint(finding.measurements.centre_lps).astype(int)
     return uid.generate_uid(entropy_srcs=[subject.task, image_uid, str(place.tolist())])

@@ -130,7 +130,8 @@ def _processing_summary(report: Report) -> Code:
     if all(failed):
         keyword = "NoAlgorithmsSucceededWithoutFindings"
     else:
-        keyword = f"{'NotAll' if any(failed) else 'All'}AlgorithmsSucceeded{'With' if report.entries else 'Without'}Findings"
+        which, found = "NotAll" if any(failed) else "All", "With" if report.entries else "Without"
+        keyword = f"{which}AlgorithmsSucceeded{found}Findings"
     summary: Code = getattr(codes.DCM, keyword)
     return summary
 
@@ -152,16 +153,19 @@ def _calipers(entry: Entry) -> sr.MeasurementsAndQualitativeEvaluations:
         return sr.Measurement(name, length_mm, MILLIMETRE, referenced_coordinates=[line])
 
     measured = entry.finding.measurements
-    return sr.MeasurementsAndQualitativeEvaluations(
+    group = sr.MeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(entry.tracking_uid, CALIPERS),
-        # OHIF shows a finding of this scheme as the measurement's label.
-        finding_type=Code("CORNERSTONEFREETEXT", "CORNERSTONEJS", entry.label),
+        finding_type=code(entry.subject.finding),
         finding_sites=_site(entry),
         measurements=[
             axis(LONG_AXIS, measured.long_axis_mm, measured.long_axis_lps),
             axis(SHORT_AXIS, measured.short_axis_mm, measured.short_axis_lps),
         ],
     )
+    # OHIF shows a finding's first comment as its label, so nothing longer may use this concept.
+    label = f"{entry.label}, {entry.change.trend}" if entry.change else entry.label
+    group[0].ContentSequence.append(sr.TextContentItem(codes.DCM.Comment, label, CONTAINS))
+    return group
 
 
 def _volumetric(
@@ -198,7 +202,10 @@ def _volumetric(
     texts = (
         (CHANGE, wording.change(entry)),
         (codes.DCM.SizeDescriptor, entry.subject.size_band(measured.mean_diameter_mm)),
-        (codes.DCM.Comment, f"{wording.site(entry)}, {wording.location(entry)}. {comment}"),
+        (
+            codes.DCM.ImpressionDescription,
+            f"{wording.site(entry)}, {wording.location(entry)}. {comment}",
+        ),
     )
     group[0].ContentSequence.extend(
         sr.TextContentItem(name, value, CONTAINS) for name, value in texts if value

@@ -143,7 +143,9 @@ def write(
 
 
 def axial_directions(grid: Grid) -> tuple[Floats, Floats]:
-    """Right and down in the source's own slices, as radiologists view them however they are stored."""
+    """Right and down in the source's own slices, as radiologists view them however
+    they are stored.
+    """
     normal = grid.inverse[0] / np.linalg.norm(grid.inverse[0])
     right = LEFTWARD - normal * (LEFTWARD @ normal)
     right /= np.linalg.norm(right)

@@ -14,7 +14,7 @@ MAX_DESCRIPTION = 64
 
 def versions(report: Report) -> list[str]:
     models = [task.analysis.search.model_version for task in report.tasks if task.analysis]
-    return [f"cadnode {__version__}", *models]
+    return [f"cadnode {__version__}", *dict.fromkeys(models)]
 
 
 def notice(report: Report) -> str:
@@ -57,11 +57,14 @@ def outcome_sentence(task: TaskReport) -> str:
 
 
 def follow_up(task: TaskReport) -> list[str]:
-    """What the scan was compared with, and what became of the earlier findings that are not listed."""
+    """What the scan was compared with, and what became of the earlier findings that
+    are not listed.
+    """
     if not (comparison := task.comparison):
         return [f"No comparison: {task.why_no_comparison}"] if task.why_no_comparison else []
     lines = [
-        f"Compared with the {f'CT of {comparison.study_date}' if comparison.study_date else 'earlier CT'}."
+        "Compared with the "
+        f"{f'CT of {comparison.study_date}' if comparison.study_date else 'earlier CT'}."
     ]
     for each in comparison.unlisted:
         assert each.earlier
@@ -76,7 +79,10 @@ def change(entry: Entry) -> str | None:
     day = entry.comparison.study_date
     parts = [f"{found.trend.capitalize()}{f': {found.why}' if found.why else ''}."]
     if earlier := found.earlier:
-        was = f"Was {size(earlier)} and {earlier.measurements.volume_mm3:.0f} mm3{f' on {day}' if day else ''}"
+        was = (
+            f"Was {size(earlier)} and {earlier.measurements.volume_mm3:.0f} "
+            f"mm3{f' on {day}' if day else ''}"
+        )
         parts.append(f"{was}; volume {volume_change(earlier, entry.finding):+.0%}.")
     elif found.trend is Trend.NEW and day:
         parts.append(f"Not seen on {day}.")
@@ -86,7 +92,10 @@ def change(entry: Entry) -> str | None:
 
 
 def analysed(stack: Stack) -> str:
-    return f"{series_name(stack.header)} was analysed: {len(stack.frames)} images of {stack.slice_mm:.3g} mm."
+    return (
+        f"{series_name(stack.header)} was analysed: "
+        f"{len(stack.frames)} images of {stack.slice_mm:.3g} mm."
+    )
 
 
 def location(entry: Entry) -> str:

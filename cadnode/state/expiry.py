@@ -18,7 +18,8 @@ def oldest(engine: Engine, states: Collection[State], before: float) -> str | No
         studies.c.has_files == true(), studies.c.updated_at < before
     )
     with reading(engine) as connection:
-        # Sifted here: given the state too, SQLite would walk every study that it has ever delivered.
+        # Sifted here: given the state too, SQLite would walk every study that it has ever
+        # delivered.
         rows = connection.execute(query.order_by(studies.c.updated_at))
         return next((row.key for row in rows if row.state in states), None)
 

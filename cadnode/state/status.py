@@ -67,7 +67,9 @@ def reported_findings(engine: Engine, study_uid: str) -> list[dict[str, Any]]:
 
 
 def backlog(engine: Engine) -> dict[State, tuple[int, float | None]]:
-    """For each state but delivered: how many studies are in it, and when the oldest last changed."""
+    """For each state but delivered: how many studies are in it, and when the oldest
+    last changed.
+    """
     counted: dict[State, tuple[int, float | None]] = {
         state: (0, None) for state in State if state is not State.DELIVERED
     }

@@ -42,7 +42,9 @@ def note(connection: Connection, key: str, event: str, level: int = logging.INFO
 
 
 def arrive(engine: Engine, key: str, study_uid: str, sender: str, priority: int) -> None:
-    """Whatever the study's state, new images start it over; a running analysis is then discarded."""
+    """Whatever the study's state, new images start it over; a running analysis is
+    then discarded.
+    """
     event = f"Receiving from {sender}."
     values = {
         "sender": sender,
@@ -74,7 +76,9 @@ def settle(engine: Engine, key: str, images: int) -> None:
 
 
 def recover(engine: Engine) -> list[str]:
-    """Puts back what a stopped node was analysing, and returns the studies that it was receiving."""
+    """Puts back what a stopped node was analysing, and returns the studies that it
+    was receiving.
+    """
     with engine.begin() as connection:
         for key in _keys(connection, State.ANALYSING):
             move(

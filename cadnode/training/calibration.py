@@ -34,7 +34,9 @@ MIN_EXAMPLES = 5
 def calibrate(
     model: Model, cases: Sequence[Case], device: torch.device
 ) -> tuple[Scoring, dict[str, float]]:
-    """A scoring whose threshold gives about one false mark a scan, and the counts that it rests on."""
+    """A scoring whose threshold gives about one false mark a scan, and the counts
+    that it rests on.
+    """
     plain = Scoring()
     finder = NoduleFinder(replace(model, scoring=plain), Options(device=str(device)))
     hits: list[float] = []
@@ -67,7 +69,8 @@ def calibrate(
     counts = {"nodules": len(hits), "false_marks": len(false), "scans_of_lung": round(scans, 2)}
     if min(len(found), len(false)) < MIN_EXAMPLES:
         log.warning(
-            "The held-out patients have too few marks to calibrate on; scores are not probabilities."
+            "The held-out patients have too few marks to calibrate on; "
+            "scores are not probabilities."
         )
         return plain, counts
     slope, offset = _platt(found, NODULES_A_SCAN * scans / len(hits), np.array(false))

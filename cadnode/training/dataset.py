@@ -22,6 +22,8 @@ TEXTURE_OF_RATING = {1: 0, 2: 0, 3: 1, 4: 2, 5: 2}
 NOT_CALCIFIED = 6
 # LUNA16 writes a negative diameter for findings that were marked with a point.
 POINT_DIAMETER_MM = 10.0
+# LUNA16's reference standard.
+READERS_FOR_REFERENCE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,8 @@ class Case:
         if not own:
             return self.reference
         nearest = min(self.reference, key=own.distance_mm, default=None)
+        if own.readers < min(READERS_FOR_REFERENCE, self.panel):
+            return ()
         fits = (
             nearest
             and own.holds(nearest.centre_lps)

@@ -85,7 +85,9 @@ class DetectorLesson:
 
 
 def _targets(patch: Patch) -> tuple[Floats, Floats, Mask]:
-    """For each voxel of the map: its weight as a centre, that nodule's size, and if it is background."""
+    """For each voxel of the map: its weight as a centre, that nodule's size, and if
+    it is background.
+    """
     grid = patch.grid.coarsened(Detector.STRIDE)
     spacing_mm = patch.grid.spacing_mm.mean()
     points_lps = grid.points_lps().reshape(-1, 3)

@@ -1,4 +1,6 @@
-"""`cadnode evaluate`: runs a model over labelled cases as the node would, and scores what it reports."""
+"""`cadnode evaluate`: runs a model over labelled cases as the node would, and scores
+what it reports.
+"""
 
 import logging
 from collections import defaultdict
@@ -28,8 +30,8 @@ from cadnode.training.outline_scores import Figures
 from cadnode.training.progress import track
 
 log = logging.getLogger(__name__)
-# Low enough to give more than eight false marks a scan.
-LOWEST_SCORE = 0.002
+# These leave room for more than eight false marks a scan, without outlining every candidate.
+LOWEST_SCORE, SPARE_MARKS, MARKS_A_CROP = 0.002, 16, 3
 # So many of a crop's 64 voxels, at most, are cut from one end of each axis.
 MAX_CUT = 14
 NOISE_HU = 30
@@ -43,7 +45,9 @@ class Evaluation:
     """Gathers observations, from one model or from one for each fold."""
 
     device: str
-    # By what was scored: the model's findings, or the view classifier alone at some number of views.
+    outlines: bool = True
+    # By what was scored: the model's findings, or the view classifier alone at some number of
+    # views.
     hits: dict[str, list[Hit]] = field(default_factory=lambda: defaultdict(list))
     false: dict[str, list[list[float]]] = field(default_factory=lambda: defaultdict(list))
     # By table, and then by figure.
@@ -51,26 +55,26 @@ class Evaluation:
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
     models: list[Model] = field(default_factory=list)
-    # The places to look at: each reference nodule below the threshold, and each false mark above it.
+    # The places to look at: each reference nodule below the threshold, and each false mark above
+    # it.
     mistakes: list[dict[str, Any]] = field(default_factory=list)
 
     def observe(self, model: Model, cases: Sequence[Case]) -> None:
         """Where a series has crops, they give its sensitivity; whole scans give the false marks."""
         self.models.append(model)
-        options = Options(device=self.device, min_score=LOWEST_SCORE, max_findings=MAX_MARKS)
-        whole, local = (
-            NoduleFinder(model, options),
-            NoduleFinder(model, replace(options, organ_mask=False)),
-        )
+        finder = NoduleFinder(model, Options(device=self.device))
         cropped = {case.series_uid for case in cases if case.crop_of}
         for case in track(
             [case for case in cases if case.targets or not case.crop_of], "Evaluating"
         ):
             rng = np.random.default_rng(int(2**32 * patient_fraction(case.name, "cut")))
-            finder, ct = (
-                (local, _off_centre(case.read_hu(), rng))
-                if case.crop_of
-                else (whole, case.read_hu())
+            ct = _off_centre(case.read_hu(), rng) if case.crop_of else case.read_hu()
+            most = MARKS_A_CROP if case.crop_of else min(MAX_MARKS, len(case.nodules) + SPARE_MARKS)
+            finder.options = replace(
+                finder.options,
+                min_score=LOWEST_SCORE,
+                max_findings=most,
+                organ_mask=not case.crop_of,
             )
             try:
                 search = finder.find(ct)
@@ -80,7 +84,7 @@ class Evaluation:
                 )
                 search = Search(model.version, ())
             targets = case.targets if case.crop_of or case.series_uid not in cropped else ()
-            kinds = [self._nodule(case, target, ct, search, local, rng) for target in targets]
+            kinds = [self._nodule(case, target, ct, search, finder, rng) for target in targets]
             for name, marks in _marks(finder, ct, search):
                 counted = tally(marks, case.targets, case.excluded)
                 self.hits[name] += [
@@ -174,20 +178,22 @@ class Evaluation:
         target: Sphere,
         ct: Volume,
         search: Search,
-        local: NoduleFinder,
+        finder: NoduleFinder,
         rng: Generator,
     ) -> tuple[str, ...]:
-        """Scores the outline and type of a nodule that was marked, and returns the nodule's kinds."""
+        """Scores the outline and type of a nodule that was marked, and returns the
+        nodule's kinds.
+        """
         nodule = min(case.nodules, key=target.distance_mm)
         readers = outline_scores.own_readers(case.read_readers(), nodule)
-        if finding := _best(search, target):
+        if self.outlines and (finding := _best(search, target)):
             self._add(
                 "Outlines",
                 outline_scores.outline_figures(
                     finding, readers, min(case.consensus_votes, nodule.readers)
                 ),
             )
-            self._add("Outlines", _stability(local, ct, nodule, finding, rng))
+            self._add("Outlines", _stability(finder, ct, nodule, finding, rng))
             self._add("Pixels", outline_scores.pixel_figures(finding, readers, nodule, rng))
             self._add("Types", outline_scores.type_figures(finding, nodule))
         bands = (
@@ -237,9 +243,10 @@ def _stability(
     finder: NoduleFinder, ct: Volume, nodule: Nodule, finding: Finding, rng: Generator
 ) -> Figures:
     near = ct.part(
-        ct.grid.box_around(nodule.centre_lps + np.array([[-1], [1]]) * max(24, nodule.diameter_mm))
+        ct.grid.box_around(nodule.centre_lps + np.array([[-1], [1]]) * max(19, nodule.diameter_mm))
     )
     hu = near.voxels.astype(np.float32)
+    finder.options = replace(finder.options, min_score=finding.score / 4, organ_mask=False)
     altered: dict[str, Floats] = {
         "a sub-voxel shift": ndimage.shift(hu, rng.uniform(-0.5, 0.5, 3), mode="nearest"),
         f"{NOISE_HU} HU of noise": hu + rng.normal(0, NOISE_HU, hu.shape),

@@ -73,7 +73,9 @@ class FalseMarks:
         device: torch.device,
         rng: Generator,
     ) -> None:
-        """Adds the marks on mirror images of `most` scans and crops, and lets the older ones fade."""
+        """Adds the marks on mirror images of `most` scans and crops, and lets the
+        older ones fade.
+        """
         frozen, rows = for_inference(detector, device), []
         order = rng.permutation(len(examples.cases))
         is_crop = np.array([bool(examples.cases[number].case.crop_of) for number in order])

@@ -11,7 +11,10 @@ from cadnode.training.train import Recipe, train
 
 
 def folds_of(cases: Sequence[Case], folds: int) -> dict[str, int]:
-    """Each patient's fold. Those with whole scans are dealt out first, so that every fold has some."""
+    """Each patient's fold.
+
+    Those with whole scans are dealt out first, so that every fold has some.
+    """
     with_scan = {case.patient for case in cases if not case.crop_of}
     patients = sorted(
         {case.patient for case in cases},

@@ -34,7 +34,9 @@ class Patch:
 
 
 def random_pose(rng: Generator) -> Floats:
-    """Unit steps: any turn and mirroring in the axial plane and a slight tilt; now and then, any."""
+    """Unit steps: any turn and mirroring in the axial plane and a slight tilt; now
+    and then, any.
+    """
     if rng.random() < 0.2:
         rotation = Rotation.random(rng=rng)
     else:
@@ -52,7 +54,9 @@ def cut(stored: Stored, centre_lps: Floats, spacing_mm: float, rng: Generator) -
 
 
 def surroundings(stored: Stored, centre_lps: Floats, rng: Generator) -> Volume:
-    """The case, cut short as a crop is: otherwise mirror images would tell nodules from the rest."""
+    """The case, cut short as a crop is: otherwise mirror images would tell nodules
+    from the rest.
+    """
     source = stored.hu
     if stored.case.crop_of and rng.random() >= 0.3:
         return source

@@ -177,6 +177,7 @@ def _work_folder(out: Path, facts: dict[str, Any]) -> Path:
         (work / "run.json").write_text(json.dumps(facts))
     if not (work / "run.json").exists() or json.loads((work / "run.json").read_text()) != facts:
         raise CadnodeError(
-            f"{work} is not from a run with these steps, seed and data; repeat the earlier command to resume it, or choose another --out."
+            f"{work} is not from a run with these steps, seed and data; "
+            "repeat the earlier command to resume it, or choose another --out."
         )
     return work

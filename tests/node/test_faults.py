@@ -11,10 +11,10 @@ from contextlib import ExitStack
 import psutil
 import pytest
 import requests
-from probe_tasks import HANG_ONCE
 from pydicom import uid
 
 from cadnode.node.demo import free_ports
+from tests.plugins.probe_tasks import HANG_ONCE
 from tests.support.nodes import Node
 from tests.support.programs import ENVIRONMENT_BIN, background, wait_for
 from tests.support.scans import series

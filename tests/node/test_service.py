@@ -5,10 +5,10 @@ import stat
 
 import pytest
 import requests
-from probe_tasks import DECLINE, DIE, HANG, RAISE, RUN_OUT_OF_MEMORY
 from pydicom import uid
 
 from cadnode.errors import CadnodeError
+from tests.plugins.probe_tasks import DECLINE, DIE, HANG, RAISE, RUN_OUT_OF_MEMORY
 from tests.support.nodes import Node, Pacs, association, in_threads
 from tests.support.programs import wait_for
 from tests.support.scans import BOTH_PROBES, item, series, texts
@@ -100,7 +100,7 @@ def test_two_patients_under_one_study_uid_stay_apart(shared):
     second = series(DECLINE, PatientID="TWO", StudyInstanceUID=first[0].StudyInstanceUID)
     node.deliver([image for pair in zip(first, second, strict=True) for image in pair])
     outcomes = {report.PatientID: report.SeriesDescription for report in pacs.of(first)}
-    assert outcomes == {"ONE": "CAD SR: 1 nodule, 10 mm", "TWO": "CAD SR: nodules not analysed"}
+    assert outcomes == {"ONE": "CAD SR: 1 nodule, 10 mm", "TWO": "CAD text: nodules not analysed"}
 
 
 def test_other_objects_are_accepted_and_change_nothing(shared):

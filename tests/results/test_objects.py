@@ -5,7 +5,6 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from probe_tasks import DECLINE, PROBE_HU, SECOND_HU, SEE_PART
 from pydicom import dcmread, uid
 from scipy.spatial.transform import Rotation
 
@@ -13,6 +12,7 @@ from cadnode.domain.objects import Kind
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.files import read_volume
 from cadnode.results.objects import build_objects
+from tests.plugins.probe_tasks import DECLINE, PROBE_HU, SECOND_HU, SEE_PART
 from tests.support import scans
 from tests.support.programs import ENVIRONMENT_BIN, run, tool
 from tests.support.scans import BALL, BOTH_PROBES, STEPS, report_on, segment_points, texts

@@ -39,11 +39,11 @@ def run(*command, check=True, **options):
     return done
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, pause_seconds=0.03):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "The condition never held."
-        time.sleep(0.03)
+        time.sleep(pause_seconds)
     return value
 
 

@@ -1,13 +1,13 @@
 """Small scans with balls in known places, in any geometry and encoding."""
 
 import numpy as np
-from probe_tasks import PROBE_HU
 from pydicom import Dataset, uid
 
 from cadnode.config import Config
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
 from cadnode.imaging.export import ct_images
 from cadnode.node.pipeline import analyse_study, load_tasks
+from tests.plugins.probe_tasks import PROBE_HU
 
 BALL = ((9.0, -6.0, 4.0), 10.0, PROBE_HU)
 STEPS = UPRIGHT * (2.0, 1.0, 1.0)

@@ -92,7 +92,8 @@ class NoduleFinder:
         limitations = []
         if (step_mm := volume.grid.spacing_mm.max()) > THICK_SLICE_MM:
             limitations.append(
-                f"The slices are {step_mm:.3g} mm apart: small nodules may be missed, and sizes are rough."
+                f"The slices are {step_mm:.3g} mm apart: small nodules may be missed, "
+                "and sizes are rough."
             )
         if lungs and (doubt := _doubt(lungs)):
             if not findings:
@@ -199,7 +200,10 @@ def _take_apart(mask: Volume, others: list[Volume]) -> int | None:
 def _partial(lungs: Lungs) -> str | None:
     if not lungs.cut_off:
         return None
-    return f"Only part of the lungs is in the images: they are cut off at the {' and '.join(lungs.cut_off)}."
+    return (
+        "Only part of the lungs is in the images: "
+        f"they are cut off at the {' and '.join(lungs.cut_off)}."
+    )
 
 
 def _doubt(lungs: Lungs) -> str | None:

@@ -64,7 +64,9 @@ def outline(
     device: torch.device,
     bronmans: Bronmans | None = None,
 ) -> Closeup:
-    """Re-centres and re-zooms until the lesion sits still, so that the first guess matters little."""
+    """Re-centres and re-zooms until the lesion sits still, so that the first guess
+    matters little.
+    """
 
     def look(views: int) -> tuple[Opinion, Volume]:
         grid = closeup_grid(centre_lps, diameter_mm)

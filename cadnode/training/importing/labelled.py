@@ -109,7 +109,9 @@ def _labelled(patient: str, ct: Volume, masks: Iterable[Volume]) -> Labelled:
 
 
 def _on_grid(part: Volume, grid: Grid) -> NDArray[np.intp]:
-    """Goes through patient coordinates, so the labels may be stored in any order and at any spacing."""
+    """Goes through patient coordinates, so the labels may be stored in any order and
+    at any spacing.
+    """
     if not grid.holds(part.grid.corners_lps.mean(axis=0)):
         raise CadnodeError(
             "An outline lies outside the CT; check that the two share their geometry."
@@ -118,7 +120,8 @@ def _on_grid(part: Volume, grid: Grid) -> NDArray[np.intp]:
         diameter_mm := sphere_diameter_mm(part.voxels.sum() * part.grid.voxel_mm3)
     ) > MAX_DIAMETER_MM:
         raise CadnodeError(
-            f"An outline is {diameter_mm:.0f} mm across, so not a nodule; label only nodules, or use --segment."
+            f"An outline is {diameter_mm:.0f} mm across, so not a nodule; label only nodules, "
+            "or use --segment."
         )
     box = grid.box_around(part.grid.corners_lps)
     return np.asarray(np.argwhere(part.on(grid.part(box))) + [axis.start for axis in box])

@@ -1,4 +1,6 @@
-"""LIDC-IDRI as The Cancer Imaging Archive distributes it: DICOM, and each scan's XML anywhere in the tree."""
+"""LIDC-IDRI as The Cancer Imaging Archive distributes it: DICOM, and each scan's XML
+anywhere in the tree.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -17,14 +19,12 @@ from cadnode.errors import CadnodeError
 from cadnode.imaging.identity import text
 from cadnode.imaging.pixels import decode
 from cadnode.imaging.stacks import Stack
-from cadnode.training.dataset import POINT_DIAMETER_MM, Nodule, Sphere, rated
+from cadnode.training.dataset import POINT_DIAMETER_MM, READERS_FOR_REFERENCE, Nodule, Sphere, rated
 from cadnode.training.importing.series import index_series, read_stack
 from cadnode.training.importing.writing import Labelled, Sources
 
 log = logging.getLogger(__name__)
 NAMESPACES = {"": "http://www.nih.gov"}
-# LUNA16's reference standard.
-READERS_FOR_REFERENCE = 3
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,9 @@ def _slice(element: Element, stack: Stack) -> int:
 
 
 def _fill(rois: list[Element], stack: Stack) -> NDArray[np.intp]:
-    """LIDC draws an outline on the first pixels outside the nodule, around it or around a hole in it."""
+    """LIDC draws an outline on the first pixels outside the nodule, around it or
+    around a hole in it.
+    """
     inside: set[int] = set()
     for roi in sorted(rois, key=lambda roi: _text(roi, "inclusion") == "FALSE"):
         edge = _points(roi, "edgeMap").astype(int)

@@ -36,7 +36,10 @@ def sources(root: Path) -> Sources:
 
 
 def read_case(path: Path, reference: list[Sphere], excluded: list[Sphere]) -> Labelled:
-    """LUNA16 has no outlines. These are rough: what is denser than halfway to lung, near each sphere."""
+    """LUNA16 has no outlines.
+
+    These are rough: what is denser than halfway to lung, near each sphere.
+    """
     ct = read_ct(path)
     outlines = np.zeros(ct.grid.shape, np.uint8)
     for sphere in reference:

@@ -92,7 +92,7 @@ def import_cases(sources: Sources, root: Path, validation_share: float) -> tuple
             [(*_sphere(n), n.readers, *_ratings(n)) for n in case.nodules],
             map(_sphere, case.reference),
             map(_sphere, case.excluded),
-            [(scan, case.patient, split, round(case.ct.grid.spacing_mm[0], 3), case.panel)],
+            [(scan, case.patient, split, round(float(case.ct.grid.spacing_mm[0]), 3), case.panel)],
         )
         for (name, columns), rows in zip(COLUMNS.items(), new, strict=True):
             tables[name] += [dict(zip(columns, map(str, (uid, *row)), strict=True)) for row in rows]

@@ -1,0 +1,29 @@
+# From the repository's root:
+#   docker build -f deploy/Dockerfile -t cadnode .
+#   docker build -f deploy/Dockerfile -t cadnode:cuda --build-arg TORCH=cuda .
+# The CUDA libraries come with torch's wheel; run that image with --gpus all.
+ARG TORCH=cpu
+
+FROM python:3.11-slim-bookworm AS base
+ENV PIP_NO_CACHE_DIR=1
+
+FROM base AS torch-cpu
+RUN pip install torch==2.13.0 --index-url https://download.pytorch.org/whl/cpu
+
+FROM base AS torch-cuda
+RUN pip install torch==2.13.0
+
+FROM torch-${TORCH}
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
+COPY cadnode /src/cadnode
+RUN pip install -c /src/constraints.txt "/src[dask,postgresql]" \
+    && rm -r /src \
+    && useradd --system --uid 10001 cadnode \
+    && install -d -o cadnode -m 700 /var/lib/cadnode
+USER cadnode
+WORKDIR /var/lib/cadnode
+VOLUME /var/lib/cadnode
+EXPOSE 11112
+HEALTHCHECK --start-period=60s CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9112/healthz')"]
+ENTRYPOINT ["cadnode"]
+CMD ["serve", "--config", "/etc/cadnode/cadnode.toml"]

@@ -1,0 +1,132 @@
+"""The shipped model, on the generated phantom."""
+
+import logging
+
+import numpy as np
+import pytest
+import torch
+
+from cadnode.analysis.device import choose_device
+from cadnode.analysis.layers import Up, for_inference
+from cadnode.analysis.nodules import candidates, task
+from cadnode.analysis.nodules.model import BUNDLED, load_model
+from cadnode.analysis.sampling import resample
+from cadnode.analysis.task import Options
+from cadnode.domain.volume import UPRIGHT, Grid, Volume
+from cadnode.errors import CadnodeError, NotAnalysableError
+from cadnode.imaging.phantom import NODULES, chest
+
+CHEST = chest(spacing_zyx_mm=(1.5, 1.1, 1.1))
+CENTRE, DIAMETER = np.array(NODULES[0][0]), NODULES[0][1]
+CROP = CHEST.part(CHEST.grid.box_around(CENTRE + np.array([[-30], [24]])))
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def local():
+    return task.load(Options(device="cpu", organ_mask=False))
+
+
+def test_the_phantoms_nodules_are_found_measured_and_typed():
+    search = task.load(Options()).find(CHEST)
+    assert not search.partial and len(search.findings) == len(NODULES)
+    for finding, (centre, diameter), side in zip(
+        search.findings, NODULES, ("left", "right"), strict=True
+    ):
+        assert finding.measurements.distance_mm(centre) < 1 and finding.side == side
+        assert finding.measurements.mean_diameter_mm == pytest.approx(diameter, abs=1.5)
+        assert {trait.key: trait.value for trait in finding.traits} == {
+            "texture": "solid",
+            "calcified": False,
+        }
+
+
+@pytest.mark.parametrize(
+    ("order", "signs"),
+    [((0, 1, 2), (-1, 1, -1)), ((0, 1, 2), (1, -1, -1)), ((2, 0, 1), (1, 1, -1))],
+)
+def test_storage_order_does_not_change_a_finding(local, order, signs):
+    voxels = CROP.voxels[tuple(slice(None, None, sign) for sign in signs)].transpose(order)
+    grid = Grid.around(
+        CROP.grid.corners_lps.mean(axis=0), voxels.shape, (CROP.grid.steps_lps * signs)[:, order]
+    )
+    (expected,), (found,) = local.find(CROP).findings, local.find(Volume(voxels, grid)).findings
+    assert found.score == pytest.approx(expected.score, abs=1e-3)
+    for name in ("centre_lps", "volume_mm3", "long_axis_mm", "short_axis_mm"):
+        assert getattr(found.measurements, name) == pytest.approx(
+            getattr(expected.measurements, name), abs=0.1
+        )
+
+
+def test_a_mass_is_one_finding(local):
+    scan = chest([(CENTRE - [8, 0, 20], 48)], (2, 1.2, 1.2))
+    (mass,) = local.find(scan.part(scan.grid.box_around(CENTRE + np.array([[-80], [60]])))).findings
+    assert mass.measurements.mean_diameter_mm == pytest.approx(48, rel=0.12)
+
+
+def test_a_failed_lung_mask_is_never_none_found():
+    scan = chest([], (2.5, 2, 2))
+    body = scan.voxels[:, :, 85:]
+    body[(body < -300) & (body > -940)] = 30
+    with pytest.raises(NotAnalysableError, match="Little or no aerated left lung"):
+        task.load(Options(min_score=1)).find(scan)
+
+
+def test_a_capped_list_says_so():
+    search = task.load(Options(organ_mask=False, min_score=0, max_findings=1)).find(
+        (scan := chest([NODULES[0], (CENTRE - [0, 22, 0], 8)], (1.5, 1.1, 1.1))).part(
+            scan.grid.box_around(CENTRE + np.array([[-40], [24]]))
+        )
+    )
+    assert len(search.findings) == 1 and search.findings[0].measurements.distance_mm(CENTRE) < 1
+    assert "more nodules than the 1" in search.limitations[0]
+
+
+def test_tiles_do_not_change_the_strong_candidates(local):
+    whole, tiled = (
+        candidates.find_candidates(local.detector, CROP, None, CPU, voxels)[0]
+        for voxels in (10**7, 60_000)
+    )
+    assert np.linalg.norm(whole.centre_lps - tiled.centre_lps) < 1.5
+
+
+def test_out_of_device_memory_tries_smaller_tiles_and_then_the_cpu(caplog, monkeypatch):
+    def full(_):
+        raise torch.OutOfMemoryError
+
+    finder = task.load(Options(organ_mask=False))
+    finder.detector = full
+    monkeypatch.setattr(logging.getLogger("cadnode"), "handlers", [caplog.handler])
+    assert finder.find(CROP).findings[0].measurements.distance_mm(CENTRE) < 1
+    assert "trying smaller tiles" in caplog.text and "trying the CPU" in caplog.text
+
+
+def test_a_missing_device_or_model_is_named(tmp_path):
+    with pytest.raises(CadnodeError, match="CUDA devices"):
+        choose_device("cuda:99")
+    with pytest.raises(CadnodeError, match="is not a nodule model"):
+        load_model(tmp_path)
+
+
+def test_folding_batch_norm_keeps_the_output():
+    detector, hu = load_model(BUNDLED).detector.eval(), torch.rand(1, 16, 16, 16) * 1000 - 900
+    assert torch.allclose(for_inference(detector, CPU)(hu), detector(hu), atol=1e-3)
+
+
+def test_up_is_a_transposed_convolution():
+    up, coarse, fine = Up(3, 2), torch.randn(1, 3, 2, 3, 4), torch.randn(1, 2, 4, 6, 8)
+    torch.nn.init.zeros_(up.conv.bias)
+    weight = up.conv.weight.view(2, 2, 2, 2, 3).permute(4, 3, 0, 1, 2)
+    assert torch.allclose(
+        up(coarse, fine), fine + torch.conv_transpose3d(coarse, weight, stride=2), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("spacing_mm", [0.6, 1, 3])
+def test_resampling_keeps_a_ramp_in_place(spacing_mm):
+    source = Grid.around([3, 4, 5], (40, 50, 60), UPRIGHT[:, [1, 0, 2]] * (1.2, -0.9, 0.7))
+    target = Grid.around([4, 3, 6], (5, 6, 7), UPRIGHT * spacing_mm)
+    ramp = Volume(source.points_lps() @ [1, 10, 100], source)
+    assert resample(ramp, target).numpy() == pytest.approx(
+        target.points_lps() @ [1, 10, 100], abs=0.01
+    )

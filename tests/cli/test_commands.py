@@ -1,0 +1,196 @@
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pydicom import dcmread
+
+from cadnode.imaging.files import read_volume, write_volume
+from cadnode.imaging.phantom import NODULES, chest
+from cadnode.node.demo import free_ports
+from tests.support import scans
+from tests.support.nodes import Node
+from tests.support.programs import CADNODE, background, run, storescu, tool, wait_for
+
+ROOT = Path(__file__).parents[2]
+
+
+def findings(folder):
+    return json.loads((folder / "findings.json").read_text())
+
+
+def test_analyze_gives_every_input_its_outcome(tmp_path):
+    scans.save(scans.series(), tmp_path / "a study/nested")
+    (tmp_path / "a study/.DS_Store").write_text("?")
+    write_volume(volume := scans.volume(steps=scans.STEPS * (-1, 1, -1)), tmp_path / "ct.nii.gz")
+    (tmp_path / "junk").mkdir()
+    (tmp_path / "junk/notes.dcm").write_text("hello")
+    scans.save(scans.series() + scans.series(), tmp_path / "two")
+    inputs = [tmp_path / name for name in ("junk", "absent.mha", "two", "a study", "ct.nii.gz")]
+    done = run(
+        *CADNODE,
+        "analyze",
+        *inputs,
+        "--out",
+        out := tmp_path / "out",
+        "--task",
+        "probe",
+        check=False,
+    )
+
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    for name, reason in {
+        "junk": "no DICOM images",
+        "absent": "no such file",
+        "two": "2 studies or patients",
+    }.items():
+        task = findings(out / name)["tasks"]["probe"]
+        assert task["outcome"] == "not_analysed" and reason in task["reason"]
+    for name in ("a study", "ct"):
+        (finding,) = findings(out / name)["findings"]
+        assert (finding["number"], finding["prior"]) == (1, None)
+        assert finding["centre_lps_mm"] == pytest.approx(scans.BALL[0], abs=0.3)
+    assert sorted(dcmread(path).Modality for path in out.glob("a study/*.dcm")) == [
+        "OT",
+        "OT",
+        "SEG",
+        "SR",
+    ]
+    labels = read_volume(out / "ct/labels.nii.gz")
+    assert np.array_equal(labels.voxels, volume.voxels > 0) and np.allclose(
+        labels.grid.affine, volume.grid.affine
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["analyze", "a/ct.nii", "b/ct.mha", "--out", "out"], "both be written to ct"),
+        (["analyze", "a", "--out", "out", "--task", "nodule"], "did you mean nodules?"),
+        (["analyze", "a", "--out", "out", "--device", "gpu"], "should be auto, cpu"),
+        (["serve", "--config", "absent.toml"], "Cannot read absent.toml"),
+        (["retry"], "No node has run in"),
+    ],
+)
+def test_mistakes_get_one_clear_line(tmp_path, arguments, message):
+    done = run(*CADNODE, *arguments, check=False, cwd=tmp_path)
+    assert done.returncode == 1 and message in done.stderr and len(done.stderr.splitlines()) == 1
+
+
+def test_status_before_any_node_has_run_creates_nothing(tmp_path):
+    assert json.loads(run(*CADNODE, "status", "--json", cwd=tmp_path).stdout)["studies"] == []
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_receiving_process_never_loads_torch():
+    run(
+        sys.executable,
+        "-c",
+        "import sys, cadnode.node.service, cadnode.analysis.nodules.task; "
+        "assert 'torch' not in sys.modules",
+    )
+
+
+def test_check_tries_everything_and_names_what_fails(tmp_path, pacs):
+    (closed,) = free_ports(1)
+    node = Node(
+        tmp_path,
+        destinations=[pacs.settings, pacs.settings | {"name": "gone", "port": closed}],
+        tasks={},
+    )
+    done = node.command("check", check=False)
+    assert done.returncode == 1 and "model nodules-" in done.stdout
+    assert [line for line in done.stdout.splitlines() if not line.startswith("ok")] == [
+        f"FAILED destination gone: Cannot connect to PACS at 127.0.0.1:{closed}."
+    ]
+
+
+def test_serve_ends_if_the_model_cannot_be_loaded(tmp_path):
+    done = Node(tmp_path, tasks={"nodules": {"model": "absent"}}).command("serve", check=False)
+    assert done.returncode == 1 and "is not a nodule model" in done.stderr
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
+    copy, site = tmp_path / "copy", tmp_path / "site"
+    shutil.copytree(
+        ROOT / "cadnode", copy / "cadnode", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, copy)
+    if source == "git":
+        for command in (
+            "init",
+            "add .",
+            "-c user.name=test -c user.email=test@example.org commit -m copy",
+        ):
+            run(tool("git"), *command.split(), cwd=copy)
+        target = f"git+{copy.as_uri()}"
+    else:
+        run(sys.executable, "-m", "build", "--no-isolation", copy)
+        (target,) = copy.glob("dist/*.whl")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+        "--target",
+        site,
+        target,
+    )
+    shutil.rmtree(copy)
+    assert (
+        str(site)
+        in run(sys.executable, "-c", "import cadnode; print(cadnode.__file__)", cwd=site).stdout
+    )
+
+    # Once with the generated phantom, and once with a folder of the user's.
+    scan = chest(spacing_zyx_mm=(3, 1.5, 1.5))
+    scans.save(
+        scans.ct_images(scan.part((slice(55, 72), slice(None), slice(None)))), tmp_path / "ct"
+    )
+    said = run(
+        *CADNODE,
+        "demo",
+        *[tmp_path / "ct"] * (source == "git"),
+        "--out",
+        tmp_path / "out",
+        cwd=site,
+    ).stdout
+    assert (
+        "in partial view" if source == "git" else f"CAD SR: {len(NODULES)} nodules"
+    ) in said and "Long Axis" in said
+    assert list(tmp_path.glob("out/*.png"))
+
+
+def test_a_real_ct_from_dcmtk_to_dcmtk(ct_data, tmp_path):
+    (port,), received = free_ports(1), tmp_path / "received"
+    received.mkdir()
+    node = Node(
+        tmp_path,
+        tasks={},
+        destinations=[{"name": "pacs", "host": "127.0.0.1", "port": port, "ae_title": "DCMTK"}],
+    )
+    with background(tool("storescp"), "+xa", "-od", received, port, port=port), node.process():
+        storescu(node.port, ct_data / "LIDC-IDRI-0001", "-xt")
+        wait_for(lambda: [study["state"] for study in node.studies()] == ["delivered"], 300)
+    results = {dcmread(path).Modality: path for path in received.iterdir()}
+    for path in received.iterdir():
+        assert "Error" not in run(tool("dciodvfy"), path).stderr
+    assert "Long Axis" in run(tool("dsrdump"), results["SR"]).stdout
+
+    seg = dcmread(results["SEG"])
+    points, measures = (
+        scans.segment_points(seg),
+        seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0],
+    )
+    assert np.linalg.norm(points - (56, 86, -116), axis=1).min() < 1.5
+    assert len(points) * np.prod(
+        measures.PixelSpacing
+    ) * measures.SpacingBetweenSlices == pytest.approx(6480, rel=0.3)
+    assert "on cpu" in node.log.read_text() or "on cuda" in node.log.read_text()

@@ -1,0 +1,267 @@
+import json
+import socket
+from io import BytesIO
+
+import numpy as np
+import pytest
+import requests
+from pydicom import dcmread
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from cadnode.config import Config
+from cadnode.domain.volume import UPRIGHT, Grid, Volume
+from cadnode.errors import NotAnalysableError
+from cadnode.imaging.export import ct_images
+from cadnode.imaging.identity import not_the_same_patient
+from cadnode.imaging.pixels import decode
+from cadnode.imaging.registration import register
+from cadnode.node.demo import free_ports
+from cadnode.node.follow_up import followed_up
+from cadnode.node.pipeline import analyse_volume, load_tasks
+from cadnode.results.listing import listing
+from cadnode.training.importing.series import read_stack
+from tests.plugins.probe_tasks import PROBE_HU, SECOND_HU
+from tests.support import scans
+from tests.support.nodes import Node
+from tests.support.programs import CADNODE, orthanc, run, tool
+from tests.support.scans import BOTH_PROBES, item, texts
+
+GROWS, STAYS, SHRINKS, COMES, GOES, HIGH = (
+    (-24, -24, -12),
+    (24, -24, -12),
+    (-24, 24, -12),
+    (24, 24, -12),
+    (0, 0, -16),
+    (0, 0, 30),
+)
+BEFORE = [(GROWS, 8), (STAYS, 10), (SHRINKS, 12), (GOES, 9)]
+AFTER = [(GROWS, 13), (STAYS, 10), (SHRINKS, 8), (COMES, 6.5)]
+
+
+def visit(balls, table=(0, 0, 0), degrees=0, person=0, hu=PROBE_HU, slices=60):
+    """A person is a fixed random texture; each visit lays them on the table in another way."""
+    texture = ndimage.gaussian_filter(np.random.default_rng(person).normal(size=(60, 60, 60)), 1.5)
+    grid = Grid.of((slices, 70, 70), UPRIGHT * 1.5, np.add(table, (-52, -52, -44)))
+    points = (grid.points_lps() - table) @ Rotation.from_euler(
+        "z", degrees, degrees=True
+    ).as_matrix()
+    voxels = (
+        ndimage.map_coordinates(
+            texture, np.moveaxis(points / 2 + 30, -1, 0), order=1, mode="nearest"
+        )
+        * 3000
+        - 600
+    )
+    voxels = np.where(np.linalg.norm(points[..., :2], axis=-1) < 48, voxels.clip(-940, 50), -1000)
+    for centre, diameter in balls:
+        voxels[np.linalg.norm(points - centre, axis=-1) < diameter / 2] = hu
+    return Volume(voxels.astype(np.int16), grid)
+
+
+def compare(now, prior, task="probe"):
+    tasks = load_tasks(Config(tasks=BOTH_PROBES).overridden([task], None, None))
+    listed = listing(
+        followed_up(analyse_volume(now, tasks), [analyse_volume(prior, tasks)], tasks),
+        candidates=False,
+    )
+    return listed["findings"], listed["tasks"][task]["comparison"]
+
+
+def test_each_kind_of_change():
+    findings, comparison = compare(
+        visit([*AFTER, (HIGH, 5)]), visit(BEFORE, (300, -20, 1000), 6, slices=42)
+    )
+    assert [each["change"] for each in findings] == [
+        "grown",
+        "stable",
+        "shrunk",
+        "new",
+        "not comparable",
+    ]
+    assert (
+        findings[0]["prior"]["volume_mm3"] == pytest.approx(268, rel=0.1)
+        and findings[3]["prior"] is None
+    )
+    assert findings[4]["change_reason"] == "the earlier scan does not cover this place"
+    assert [
+        (each["change"], round(each["volume_mm3"], -2)) for each in comparison["earlier_only"]
+    ] == [("resolved", 400)]
+
+
+def test_an_earlier_finding_out_of_view_is_not_resolved():
+    _, comparison = compare(visit([], slices=42), visit([(HIGH, 8)]))
+    assert [each["change_reason"] for each in comparison["earlier_only"]] == [
+        "today's scan does not cover its place"
+    ]
+
+
+def test_lymph_nodes_are_compared_too():
+    findings, _ = compare(
+        visit([(GROWS, 14), (STAYS, 11)], hu=SECOND_HU),
+        visit([(GROWS, 10), (STAYS, 10)], hu=SECOND_HU),
+        "second",
+    )
+    assert [each["change"] for each in findings] == ["grown", "stable"]
+
+
+def test_different_anatomy_is_refused():
+    findings, comparison = compare(visit(AFTER), visit(BEFORE, person=1))
+    assert "different people" in comparison["reason"] and len(findings) == 4
+    assert not any("change" in each or each["prior"] for each in findings)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "same"),
+    [
+        (
+            {"PatientSex": "F", "IssuerOfPatientID": "A"},
+            {"PatientSex": "", "PatientBirthDate": "19500101"},
+            True,
+        ),
+        ({"PatientSex": "F"}, {"PatientSex": "M"}, False),
+        ({"IssuerOfPatientID": "A"}, {"IssuerOfPatientID": "B"}, False),
+        ({"PatientBirthDate": "19500101"}, {"PatientBirthDate": "19500102"}, False),
+        ({"PatientID": ""}, {"PatientID": ""}, False),
+        ({"PatientID": "p1"}, {}, False),
+        ({"PatientID": "P*"}, {}, False),
+    ],
+)
+def test_identity_is_strict(ours, theirs, same):
+    assert (
+        not_the_same_patient(*(item(**{"PatientID": "P1"} | each) for each in (ours, theirs)))
+        is None
+    ) == same
+
+
+def test_analyze_with_a_prior(tmp_path):
+    for name, balls, day, patient in (
+        ("now", AFTER, "20240701", "P"),
+        ("then", BEFORE, "20240101", "P"),
+        ("other", AFTER, "20240701", "Q"),
+    ):
+        scans.save(ct_images(visit(balls), StudyDate=day, PatientID=patient), tmp_path / name)
+    run(
+        *CADNODE,
+        "analyze",
+        "now",
+        "other",
+        "--prior",
+        "then",
+        "--out",
+        "out",
+        "--task",
+        "probe",
+        cwd=tmp_path,
+    )
+    ours, other = (
+        json.loads((tmp_path / "out" / name / "findings.json").read_text())
+        for name in ("now", "other")
+    )
+    assert ours["findings"][0]["prior"]["doubling_days"] == pytest.approx(
+        182 / np.log2((13 / 8) ** 3), rel=0.1
+    )
+    assert "another patient's" in other["tasks"]["probe"]["comparison"]["reason"]
+    for path in tmp_path.glob("out/now/*.dcm"):
+        assert "Error" not in run(tool("dciodvfy"), path).stderr
+    text = dcmread(tmp_path / "out/now/9002-sr-1.dcm")
+    assert text.SeriesDescription == "CAD text: 4 nodules, largest 13 mm, 1 new, 1 grown"
+    assert "Compared with the CT of 2024-01-01." in texts(text) and "mm: resolved." in texts(text)
+
+
+def tracking_uid(report):
+    return next(
+        each.UID
+        for each in report.ContentSequence[-1].ContentSequence[0].ContentSequence
+        if "UID" in each
+    )
+
+
+@pytest.mark.parametrize("retrieve", ["get", "move"])
+def test_priors_from_orthanc(tmp_path, pacs, retrieve):
+    dicom_port, http_port = free_ports(2)
+    node = Node(
+        tmp_path,
+        pacs,
+        priors={
+            "host": "127.0.0.1",
+            "port": dicom_port,
+            "ae_title": "ORTHANC",
+            "retrieve": retrieve,
+        },
+    )
+
+    def study(day, diameter, **attributes):
+        return ct_images(
+            visit([(GROWS, diameter)], slices=40),
+            **{"StudyDate": day, "PatientID": "P*", "PatientSex": "F"} | attributes,
+        )
+
+    first, second, third = study("20220101", 8), study("20230101", 11), study("20240101", 11)
+    decoys = [
+        study("20230601", 5, PatientID="P1"),
+        study("20230701", 5, PatientSex="M"),
+        study("20250101", 5),
+    ]
+    titles = {
+        name: [name.upper(), "127.0.0.1", node.port] for name in ("cadnode", "cadnode_priors")
+    }
+    with (
+        orthanc(
+            tmp_path / "pacs",
+            dicom_port,
+            http_port,
+            node.port,
+            DicomModalities=titles,
+            SyncStorageArea=False,
+        ) as url,
+        node.running(),
+    ):
+        for image in (image for images in (first, second, third, *decoys) for image in images):
+            image.save_as(file := BytesIO(), enforce_file_format=True)
+            requests.post(f"{url}/instances", data=file.getvalue()).raise_for_status()
+        comparisons = [
+            node.deliver(images)["tasks"]["probe"]["comparison"]
+            for images in (second, third, first)
+        ]
+    assert [each.get("study_date") for each in comparisons] == ["2022-01-01", "2023-01-01", None]
+    assert "No comparison: No earlier chest CT of this patient was found." in texts(
+        pacs.of(first)[1]
+    )
+    assert "Grown." in texts(pacs.of(second)[0]) and "Stable." in texts(pacs.of(third)[0])
+    assert len({tracking_uid(pacs.of(images)[0]) for images in (first, second, third)}) == 1
+    assert [study["history"][0]["event"] for study in node.studies()] == [
+        "Receiving from SENDER."
+    ] * 3
+    assert not list(tmp_path.glob("data/scratch/*"))
+
+
+def test_a_pacs_that_never_answers_costs_only_the_comparison(tmp_path, pacs):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        source = {
+            "host": "127.0.0.1",
+            "port": silent.getsockname()[1],
+            "ae_title": "SLOW",
+            "timeout_seconds": 1,
+        }
+        node, images = Node(tmp_path, pacs, priors=source), scans.series()
+        with node.running():
+            assert node.deliver(images)["tasks"]["probe"]["outcome"] == "findings"
+    assert "No comparison: Fetching and matching the earlier scan took more than 1 s." in texts(
+        pacs.of(images)[1]
+    )
+
+
+def test_a_real_pair_registers_and_a_stranger_does_not(ct_data):
+    now, prior, stranger = (
+        decode(read_stack((ct_data / "dicom" / f"HCC-TACE-Seg_HCC_{name}").iterdir()))
+        for name in ("009_t1_s107", "009_t0_s103", "015_s103")
+    )
+    registration = register(now, prior, None)
+    bone = np.random.default_rng(0).permutation(
+        now.grid.to_lps(np.add(np.argwhere(now.voxels[45:80] > 500), (45, 0, 0)))
+    )[:40]
+    there = [match.place_lps for match in map(registration.in_prior, bone) if match]
+    assert len(there) > 20 and np.median(prior.nearest(there)) > 300
+    with pytest.raises(NotAnalysableError, match="different people"):
+        register(now, stranger, None)
