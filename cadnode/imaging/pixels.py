@@ -2,13 +2,16 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pydicom
+import SimpleITK as sitk
 from numpy.typing import NDArray
+from pydicom import uid
 from pydicom.pixels import iter_pixels
 
 from cadnode.domain.volume import AIR_HU, Volume
@@ -28,13 +31,7 @@ def decode(stack: Stack) -> Volume:
     def decode_file(indices: list[int]) -> None:
         frames = [stack.frames[index] for index in indices]
         try:
-            # Only a deflated file has to be parsed whole before its pixels can be found.
-            deflated = frames[0].header.file_meta.TransferSyntaxUID.is_deflated
-            source = pydicom.dcmread(frames[0].path) if deflated else frames[0].path
-            pixels = iter_pixels(
-                source, indices=[(frame.number or 1) - 1 for frame in frames], raw=True
-            )
-            for index, frame, stored in zip(indices, frames, pixels, strict=True):
+            for index, frame, stored in zip(indices, frames, _stored_values(frames), strict=True):
                 hu[index] = _hounsfield(stored, frame)
         except (MemoryError, OSError):
             raise
@@ -48,6 +45,20 @@ def decode(stack: Stack) -> Volume:
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         list(pool.map(decode_file, by_file.values()))
     return Volume(_on_grid(hu, stack), stack.grid)
+
+
+def _stored_values(frames: list[Frame]) -> Iterable[NDArray[Any]]:
+    """The frames are all of one file."""
+    first, numbers = frames[0], [(frame.number or 1) - 1 for frame in frames]
+    syntax = first.header.file_meta.TransferSyntaxUID
+    if syntax == uid.JPEGExtended12Bit:
+        # Of pydicom's codecs only a GPL one reads 12-bit JPEG. ITK does too, but it rescales.
+        values = sitk.GetArrayFromImage(sitk.ReadImage(first.path, imageIO="GDCMImageIO"))[numbers]
+        return list(np.rint((values - first.intercept) / first.slope).astype(np.int16))
+    # Only a deflated file has to be parsed whole before its pixels can be found.
+    return iter_pixels(
+        pydicom.dcmread(first.path) if syntax.is_deflated else first.path, indices=numbers, raw=True
+    )
 
 
 def _hounsfield(stored: NDArray[Any], frame: Frame) -> NDArray[Any]:

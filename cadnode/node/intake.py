@@ -52,6 +52,9 @@ class Intake:
 
     def receive(self, image: Incoming, sender: Sender, association: threading.Thread) -> None:
         header = image.header
+        is_ct = header.SOPClassUID in CT_CLASSES
+        if is_ct and not ("Rows" in header and image.parts[2]):
+            raise CadnodeError("The CT image is cut short: it has no pixels.")
         if "Rows" not in header or text(header, "ManufacturerModelName") == PRODUCT:
             self.metrics.images.labels("dropped").inc()
             return
@@ -82,7 +85,6 @@ class Intake:
             arrival.last_image_at = self.clock()
             make_folder(self.spool.folder(key))
         # Of other images, one header a series is enough to report that they are not CT.
-        is_ct = header.SOPClassUID in CT_CLASSES
         name = digest([text(header, "SOPInstanceUID" if is_ct else "SeriesInstanceUID")])
         write_durably(self.spool.folder(key) / f"{name}.dcm", *image.parts[: 3 if is_ct else 2])
         arrival.last_image_at = self.clock()

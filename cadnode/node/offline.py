@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cadnode.config import Config
-from cadnode.errors import CadnodeError, NotAnalysableError
+from cadnode.errors import CadnodeError, NotAnalysableError, describe
 from cadnode.imaging.files import read_ct, volume_name, write_volume
 from cadnode.node.pipeline import LoadedTask, analyse_study, analyse_volume, not_analysed
 from cadnode.results.listing import listing
@@ -42,8 +42,8 @@ def analyse_input(path: Path, tasks: Sequence[LoadedTask]) -> Report:
         if path.is_file() and volume_name(path):
             return analyse_volume(read_ct(path), tasks)
         return analyse_study(files_in(path), tasks)
-    except NotAnalysableError as error:
-        return not_analysed((task.subject for task in tasks), str(error))
+    except Exception as error:  # It becomes this input's outcome, and the others still run.
+        return not_analysed((task.subject for task in tasks), describe(error))
 
 
 def write_report(report: Report, folder: Path, config: Config, *, candidates: bool) -> None:

@@ -29,11 +29,11 @@ PROJECTION_WINDOW_HU = (-350, 1000)
 COLUMNS = {
     "No.": 0,
     "Site": 46,
-    "Image": 160,
-    "Axes": 350,
-    "Mean diameter": 490,
-    "Volume": 730,
-    "Confidence": 840,
+    "Image": 185,
+    "Axes": 410,
+    "Mean diameter": 550,
+    "Volume": 790,
+    "Confidence": 905,
 }
 
 

@@ -28,19 +28,19 @@ def segmentation(entries: list[Entry], series_number: int) -> hd.seg.Segmentatio
     for source, frame in zip(sources, frames, strict=True):
         if frame.number:
             source.SOPInstanceUID = hd.UID()
-    first = sources[0]
     result = hd.seg.Segmentation(
         source_images=sources,
         pixel_array=np.stack(list(planes.values())),
         segmentation_type=hd.seg.SegmentationTypeValues.BINARY,
         segment_descriptions=[_segment(n, entry) for n, entry in enumerate(entries, 1)],
-        pixel_measures=hd.PixelMeasuresSequence(
-            first.PixelSpacing, first.SliceThickness, *decimals(step_mm)
-        ),
         content_label="CAD",
         content_description=wording.NOTICE,
         **new_instance(series_number),
     )
+    # From the whole stack: highdicom sees only the slices with findings, and would guess from
+    # those.
+    (measures,) = result.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence
+    (measures.SpacingBetweenSlices,) = decimals(step_mm)
     if any(frame.number for frame in frames):
         _refer_to_frames(
             result,

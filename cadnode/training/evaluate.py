@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
+from scipy.special import expit
 
 from cadnode.analysis.lungs import find_lungs
 from cadnode.analysis.nodules.candidates import REACH_MM
-from cadnode.analysis.nodules.finder import NoduleFinder
+from cadnode.analysis.nodules.finder import MIN_CANDIDATE_LOGIT, NoduleFinder
 from cadnode.analysis.nodules.model import Model
 from cadnode.analysis.nodules.networks import TEXTURES
 from cadnode.analysis.random_views import view_probabilities
@@ -221,7 +222,8 @@ class Evaluation:
 def _marks(finder: NoduleFinder, ct: Volume, search: Search) -> Iterator[tuple[str, list[Mark]]]:
     yield OWN, [Mark(finding.measurements.centre_lps, finding.score) for finding in search.findings]
     if finder.views:
-        centres = [mark.centre_lps for mark in search.candidates[:MAX_MARKS]]
+        strong = [mark for mark in search.candidates if mark.score > expit(MIN_CANDIDATE_LOGIT)]
+        centres = [mark.centre_lps for mark in strong[:MAX_MARKS]]
         seen = view_probabilities(finder.views, ct, centres, finder.device)
         for count in VIEW_COUNTS:
             yield f"N = {count}", list(map(Mark, centres, seen[:, :count].mean(axis=1).tolist()))

@@ -153,9 +153,14 @@ def test_header_text_never_becomes_a_path_or_a_log_line(shared):
     assert 'cadnode_outcomes_total{outcome="findings",task="probe"}' in metrics
 
 
-def test_an_image_without_a_study_is_refused(shared):
+def test_an_image_without_a_study_or_pixels_is_refused(shared):
     node, _ = shared
-    assert node.send(series(StudyInstanceUID="")[:1] + series()[:1]) == [0xC000, 0]
+    cut_short = other_object(series()[0], uid.CTImageStorage)
+    assert node.send([series(StudyInstanceUID="")[0], cut_short, series()[0]]) == [
+        0xC000,
+        0xC000,
+        0,
+    ]
 
 
 def test_stored_files_are_private(shared):

@@ -161,6 +161,7 @@ def test_one_numbering_across_objects(tmp_path):
         if item.ConceptNameCodeSequence[0].CodeValue == "112040"
     ]
     assert uids[::2] == uids[1::2] == [segment.TrackingUID for segment in seg.SegmentSequence]
+    assert seg.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices == 2
     assert sum("key_images" in name for name in made) == 4
 
 

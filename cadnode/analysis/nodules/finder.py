@@ -23,9 +23,10 @@ from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 
 log = logging.getLogger(__name__)
-MAX_CANDIDATES = 300
-# A candidate that one look puts below this probability does not get the other looks.
-SECOND_LOOK = 0.02
+# The detector's weaker peaks are hardly ever nodules, and would be most of the second stage's work.
+MIN_CANDIDATE_LOGIT, MAX_CANDIDATES = -2.5, 300
+# The best few by one look, down to this probability, get a second look from four sides.
+SECOND_LOOKS, SECOND_LOOK_FROM = 24, 0.02
 # A type is given only from this probability on.
 SURE = 0.7
 # An outline that lies this much within another is the same lesion.
@@ -110,7 +111,8 @@ class NoduleFinder:
 
     def judged(self, volume: Volume, candidates: list[Candidate]) -> list[Judged]:
         """The strongest candidates with their final scores."""
-        candidates, scoring = candidates[:MAX_CANDIDATES], self.model.scoring
+        candidates = [c for c in candidates[:MAX_CANDIDATES] if c.logit > MIN_CANDIDATE_LOGIT]
+        scoring = self.model.scoring
         first = np.array([candidate.logit for candidate in candidates])
         if self.views:
             seen = view_probabilities(
@@ -119,7 +121,8 @@ class NoduleFinder:
             second = logit(seen.mean(axis=1).clip(1e-6, 1 - 1e-6))
         else:
             second = judge(self.refiner, volume, candidates, 1, self.device)
-            again = np.flatnonzero(scoring.probability(first, second) > SECOND_LOOK)
+            scores = scoring.probability(first, second)
+            again = np.argsort(-scores)[: min(SECOND_LOOKS, np.sum(scores > SECOND_LOOK_FROM))]
             second[again] = judge(
                 self.refiner, volume, [candidates[i] for i in again], 4, self.device
             )

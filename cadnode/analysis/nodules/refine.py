@@ -21,6 +21,8 @@ VOXELS_ACROSS = 16
 FLIPS = ((), (1, 2, 3), (1, 2), (3,), (1, 3), (2,), (2, 3), (1,))
 BATCH = 16
 MAX_OUTLINE_PASSES = 4
+# Without it, volumes on the held-out training patients come out about a tenth too small.
+OUTLINE_OFFSET = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,7 @@ def outline(
         grid = closeup_grid(centre_lps, diameter_mm)
         opinion = _look(refiner, resample(volume, grid, device)[None], views, outline=True)
         return opinion, _central_part(
-            Volume(opinion.outline[0].sigmoid().cpu().numpy(), grid), volume.grid
+            Volume((opinion.outline[0] + OUTLINE_OFFSET).sigmoid().cpu().numpy(), grid), volume.grid
         )
 
     for _ in range(MAX_OUTLINE_PASSES):

@@ -18,7 +18,7 @@ SUBJECT = Subject(
         (8, "6 to under 8 mm"),
         (15, "8 to under 15 mm"),
         (30.05, "15 to 30 mm"),
-        (math.inf, "over 30 mm (mass)"),
+        (math.inf, "a mass, over 30 mm"),
     ),
 )
 
