@@ -59,7 +59,7 @@ def read_request(event: evt.Event) -> Incoming:
 
 
 def _file_meta(sop_class: str, instance: str, syntax: str) -> bytes:
-    """PS3.10 7.1. Packed directly: building it as a data set takes a fifth of an image's time."""
+    """PS3.10 7.1. Packed directly, since building it as a data set is slow."""
     if not sop_class or not instance:
         raise ValueError("empty UID")
     elements = struct.pack("<HH2sHI2s", 2, 0x01, b"OB", 0, 2, b"\0\1")

@@ -8,12 +8,15 @@ import logging
 import select
 import socket
 import ssl
+import struct
 import time
 from contextlib import suppress
 from typing import Any
 
 from pynetdicom import Association, evt
 from pynetdicom.dimse import DIMSEServiceProvider
+from pynetdicom.dimse_primitives import C_STORE
+from pynetdicom.pdu_primitives import P_DATA
 from pynetdicom.transport import AssociationSocket, RequestHandler, ThreadedAssociationServer
 
 from cadnode.errors import describe
@@ -107,8 +110,37 @@ class _Messages(DIMSEServiceProvider):
             self.dul.event_queue.put("Evt19")
 
     def send_msg(self, primitive: Any, context_id: int) -> None:
-        super().send_msg(primitive, context_id)
+        fits = not 0 < self.maximum_pdu_size < 1024
+        if isinstance(primitive, C_STORE) and primitive.Status == 0 and fits:
+            self.dul.send_pdu(_stored(primitive, context_id))
+        else:
+            super().send_msg(primitive, context_id)
         self.answering = False
+
+
+def _stored(response: C_STORE, context_id: int) -> P_DATA:
+    """The C-STORE-RSP for success (PS3.7 9.3.1.2). Packed directly, which is far quicker."""
+    class_uid, instance_uid = (
+        str(each).encode("ascii", "replace")
+        for each in (response.AffectedSOPClassUID, response.AffectedSOPInstanceUID)
+    )
+    values = {
+        0x0002: class_uid + b"\0" * (len(class_uid) % 2),
+        0x0100: struct.pack("<H", 0x8001),
+        0x0120: struct.pack("<H", response.MessageIDBeingRespondedTo),
+        0x0800: struct.pack("<H", 0x0101),
+        0x0900: struct.pack("<H", 0),
+        0x1000: instance_uid + b"\0" * (len(instance_uid) % 2),
+    }
+    command = b"".join(
+        struct.pack("<HHI", 0, element, len(value)) + value for element, value in values.items()
+    )
+    data = P_DATA()
+    # The 3 marks the last fragment of a command.
+    data.presentation_data_value_list.append(
+        (context_id, struct.pack("<BHHII", 3, 0, 0, 4, len(command)) + command)
+    )
+    return data
 
 
 class _Socket(AssociationSocket):
