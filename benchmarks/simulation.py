@@ -1,6 +1,4 @@
-"""Real scans altered in known ways: real nodules laid into the lungs, and a simulated
-second visit.
-"""
+"""Real scans altered in known ways: nodules laid into the lungs, and a second visit."""
 
 import numpy as np
 from scipy import ndimage

@@ -1,6 +1,4 @@
-"""DICOM headers as frames: one record for each CT slice, whether alone or in a
-multi-frame image.
-"""
+"""DICOM headers as frames: one record for each CT slice, in single or multi-frame images."""
 
 import math
 from collections.abc import Iterable, Iterator

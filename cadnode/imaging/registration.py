@@ -1,6 +1,4 @@
-"""Which place in an earlier scan is which in today's: the whole body first, then
-around each place.
-"""
+"""Which place in an earlier scan is which in today's: whole body first, then locally."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,4 @@
-"""Which SOP classes and transfer syntaxes the node takes, and how it chooses among
-those offered.
-"""
+"""Which SOP classes and transfer syntaxes the node takes, and which it prefers."""
 
 from collections.abc import Iterable
 

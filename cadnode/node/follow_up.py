@@ -1,5 +1,6 @@
 """Choosing the earlier scan to compare with, and adding the comparison to a report."""
 
+import math
 import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -73,26 +74,20 @@ def followed_up(
 
 
 def _choose(report: Report, priors: Iterable[Report]) -> dict[int, Report]:
-    """For each task: the latest that shows the whole organ, or else the most of it,
-    or else why none does.
-    """
+    """For each task: the latest with the whole organ, or else the one with the most of it."""
 
     def worth(prior: Report, i: int) -> float:
         analysis = prior.tasks[i].analysis
-        return (
-            -1
-            if not analysis or _mismatch(report.header, prior.header)
-            else analysis.search.organ_ml
-            if analysis.search.partial
-            else float("inf")
-        )
+        if not analysis or _mismatch(report.header, prior.header):
+            return -1
+        return analysis.search.organ_ml if analysis.search.partial else math.inf
 
     chosen: dict[int, Report] = {}
     for prior in priors:
         for i, task in enumerate(report.tasks):
             if task.analysis and (i not in chosen or worth(prior, i) > worth(chosen[i], i)):
                 chosen[i] = prior
-        if all(worth(each, i) == float("inf") for i, each in chosen.items()):
+        if all(worth(each, i) == math.inf for i, each in chosen.items()):
             break
     return chosen
 
@@ -103,11 +98,9 @@ def _mismatch(now: Dataset | None, prior: Dataset | None) -> str | None:
         return None
     if reason := not_the_same_patient(now, prior):
         return f"The earlier scan may be another patient's: {reason}."
-    return (
-        "The scan that was given as earlier is the later one."
-        if moment(now) and moment(prior) > moment(now)
-        else None
-    )
+    if "" < moment(now) < moment(prior):
+        return "The scan that was given as earlier is the later one."
+    return None
 
 
 def _compared(
@@ -132,9 +125,7 @@ def _compared(
 def _tracked(
     change: Change, task: LoadedTask, earlier: Analysis, known: list[dict[str, Any]]
 ) -> Change:
-    """The earlier report's own UID comes first, since that may have been handed down
-    in its turn.
-    """
+    """The earlier report's own UID comes first: it may have been handed down in its turn."""
     if not (finding := change.earlier):
         return change
     measured = finding.measurements

@@ -1,6 +1,4 @@
-"""A patient's earlier CT series, fetched from the PACS one at a time for as long as
-they are wanted.
-"""
+"""A patient's earlier CT series, fetched from the PACS one at a time."""
 
 import re
 import shutil

@@ -45,11 +45,7 @@ class Worker:
             if self._pool and not self._pool._broken:
                 return []
             self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        try:
-            return self._call(START_SECONDS, _load, self.config)
-        except CadnodeError:
-            self._kill()
-            raise
+        return self._call(START_SECONDS, _load, self.config)
 
     def analyse(self, job: Job) -> Verdict:
         """Raises IncompleteError while more images may come, and CadnodeError on a failure."""
@@ -70,12 +66,18 @@ class Worker:
             if not (pool := self._pool):
                 raise BrokenProcessPool
             return pool.submit(_guarded, function, *arguments).result(timeout_seconds)
-        except TimeoutError as error:
+        except IncompleteError:
+            raise
+        except Exception as error:
+            # Even a process that lives on may have lost its GPU or its Dask scheduler for good.
             self._kill()
-            raise CadnodeError(f"It took more than {timeout_seconds:g} s.") from error
-        except RuntimeError as error:
-            self._kill()
-            raise CadnodeError("The worker process died, perhaps for lack of memory.") from error
+            if isinstance(error, TimeoutError):
+                raise CadnodeError(f"It took more than {timeout_seconds:g} s.") from error
+            if isinstance(error, RuntimeError):
+                raise CadnodeError(
+                    "The worker process died, perhaps for lack of memory."
+                ) from error
+            raise
 
     def _kill(self) -> None:
         with self._lock:
@@ -122,10 +124,8 @@ def _analyse(config: Config, job: Job) -> Verdict:
     )
     if not report.header:
         raise CadnodeError("None of its files can be read.")
-    if (
-        missing := report.missing
-    ) and time.time() < job.settled_at + config.intake.patience_seconds:
-        raise IncompleteError(missing)
+    if report.missing and time.time() < job.settled_at + config.intake.patience_seconds:
+        raise IncompleteError(report.missing)
     if verdict := old_news(report, job):
         return verdict
     if config.priors:

@@ -1,6 +1,4 @@
-"""`cadnode evaluate`: runs a model over labelled cases as the node would, and scores
-what it reports.
-"""
+"""`cadnode evaluate`: runs a model over labelled cases as the node would, and scores it."""
 
 import logging
 from collections import defaultdict

@@ -130,3 +130,9 @@ def test_resampling_keeps_a_ramp_in_place(spacing_mm):
     assert resample(ramp, target).numpy() == pytest.approx(
         target.points_lps() @ [1, 10, 100], abs=0.01
     )
+
+
+@pytest.mark.parametrize("shape", [(1, 48, 48), (2, 1, 1)])
+def test_the_thinnest_input_is_searched_without_a_mask(local, shape):
+    tiny = Volume(np.full(shape, -850, np.int16), Grid.around([0, 0, 0], shape, UPRIGHT))
+    assert local.find(tiny).findings == ()

@@ -21,7 +21,7 @@ from cadnode.node.follow_up import followed_up
 from cadnode.node.pipeline import analyse_volume, load_tasks
 from cadnode.results.listing import listing
 from cadnode.training.importing.series import read_stack
-from tests.plugins.probe_tasks import PROBE_HU, SECOND_HU
+from tests.plugins.probe_tasks import FAINTER, PROBE_HU, SECOND_HU
 from tests.support import scans
 from tests.support.nodes import Node
 from tests.support.programs import CADNODE, orthanc, run, tool
@@ -94,6 +94,13 @@ def test_an_earlier_finding_out_of_view_is_not_resolved():
     assert [each["change_reason"] for each in comparison["earlier_only"]] == [
         "today's scan does not cover its place"
     ]
+
+
+def test_a_lesion_below_the_threshold_is_neither_new_nor_resolved():
+    faint, plain = visit([(GROWS, 7)], hu=PROBE_HU - FAINTER), visit([(GROWS, 10)])
+    assert [each["change"] for each in compare(plain, faint)[0]] == ["grown"]
+    (earlier,) = compare(faint, plain)[1]["earlier_only"]
+    assert "still there" in earlier["change_reason"]
 
 
 def test_lymph_nodes_are_compared_too():

@@ -5,7 +5,7 @@ They let tests of the node run many studies quickly, and misbehave on request.
 
 import os
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from scipy import ndimage
@@ -16,6 +16,8 @@ from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 
 PROBE_HU, SECOND_HU = 100, 200
+# A ball this much darker is found only far below the usual threshold.
+FAINTER = 1
 # As the first voxel's value, each makes the probe task do just that.
 DIE, HANG, RAISE, RUN_OUT_OF_MEMORY, DECLINE, SEE_PART, HANG_ONCE = range(-900, -893)
 
@@ -24,10 +26,11 @@ DIE, HANG, RAISE, RUN_OUT_OF_MEMORY, DECLINE, SEE_PART, HANG_ONCE = range(-900, 
 class Probe:
     SUBJECT: Subject
     hu: int
+    keen: bool = False
     description: str = "a probe"
 
     def load(self, options):
-        return self
+        return replace(self, keen=options.min_score is not None and options.min_score < 0.1)
 
     def find(self, volume):
         request = volume.voxels[0, 0, 0] if self.hu == PROBE_HU else None
@@ -45,7 +48,9 @@ class Probe:
             bytearray(2**60)
         if request == DECLINE:
             raise NotAnalysableError("No lungs are in view.")
-        labels, _ = ndimage.label(volume.voxels == self.hu)
+        labels, _ = ndimage.label(
+            (volume.voxels == self.hu) | (volume.voxels == self.hu - FAINTER * self.keen)
+        )
         masks = [
             Volume(labels == n, volume.grid).part(box)
             for n, box in enumerate(ndimage.find_objects(labels), 1)

@@ -1,6 +1,4 @@
-"""LIDC-IDRI as The Cancer Imaging Archive distributes it: DICOM, and each scan's XML
-anywhere in the tree.
-"""
+"""LIDC-IDRI as The Cancer Imaging Archive distributes it: DICOM, and XML outlines."""
 
 import logging
 from dataclasses import dataclass
