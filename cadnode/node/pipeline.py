@@ -22,7 +22,7 @@ from cadnode.node.remote import RemoteFinder
 from cadnode.results.report import Analysis, Report, TaskReport
 
 MAX_REASONS = 5
-FAINT = 0.01
+FAINT = 0.001
 
 
 @dataclass(frozen=True)

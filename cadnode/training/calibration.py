@@ -29,6 +29,10 @@ LUNG_ML_A_SCAN = 5000
 # which varies far less than the place of the one worst mark.
 TAIL_A_SCAN = 6
 MIN_EXAMPLES = 5
+# Readers leave some plain nodules unmarked, and one of those must not bend the whole fit.
+UNMARKED_SHARE = 0.05
+# At a crop's face, a cut vessel and its mirror image look like a nodule.
+CROP_RIM_MM = 4
 
 
 def calibrate(
@@ -59,7 +63,10 @@ def calibrate(
         ]
         counted = tally(marks, case.targets, [*case.excluded, *case.reference])
         hits += counted.hits
-        false += [mark.score for mark in counted.false]
+        rim = CROP_RIM_MM * np.concatenate([np.eye(3), -np.eye(3)])
+        false += [
+            m.score for m in counted.false if lungs or volume.grid.holds(m.centre_lps + rim).all()
+        ]
         # The lung around a crop's nodule counts as that share of a scan.
         aerated_ml = np.count_nonzero(volume.voxels < -400) * volume.grid.voxel_mm3 / 1000
         scans += (
@@ -81,16 +88,16 @@ def calibrate(
 
 def one_false_mark(false_logits: Floats, scans: float) -> float:
     tail = np.sort(false_logits)[-max(MIN_EXAMPLES, round(TAIL_A_SCAN * scans)) :]
-    return float(tail[0] + (tail[1:] - tail[0]).mean() * np.log((len(tail) - 1) / scans))
+    return float(tail[0] + np.median(tail[1:] - tail[0]) * np.log2((len(tail) - 1) / scans))
 
 
 def _platt(true: Floats, true_weight: float, false: Floats) -> Floats:
     def loss(line: Floats) -> float:
-        errors = (
-            true_weight * np.logaddexp(0, -np.polyval(line, true)).sum()
-            + np.logaddexp(0, np.polyval(line, false)).sum()
+        on_true, on_false = (
+            (1 - UNMARKED_SHARE) * expit(np.polyval(line, each)) for each in (true, false)
         )
+        errors = -true_weight * np.log(on_true + 1e-6).sum() - np.log1p(-on_false).sum()
         # The pull towards a slope of one keeps it finite where true and false do not overlap.
-        return float(errors + 0.1 * (line[0] - 1) ** 2)
+        return float(errors + 0.05 * (line[0] - 1) ** 2)
 
-    return np.asarray(minimize(loss, [1.0, 0.0]).x)
+    return np.asarray(minimize(loss, [1.0, -float(np.median(true))]).x)

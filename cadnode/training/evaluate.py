@@ -30,7 +30,7 @@ from cadnode.training.progress import track
 
 log = logging.getLogger(__name__)
 # These leave room for more than eight false marks a scan, without outlining every candidate.
-LOWEST_SCORE, SPARE_MARKS, MARKS_A_CROP = 0.002, 16, 3
+LOWEST_SCORE, SPARE_MARKS, MARKS_A_CROP = 1e-4, 16, 3
 # So many of a crop's 64 voxels, at most, are cut from one end of each axis.
 MAX_CUT = 14
 NOISE_HU = 30

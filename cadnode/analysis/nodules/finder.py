@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 # The detector's weaker peaks are hardly ever nodules, and would be most of the second stage's work.
 MIN_CANDIDATE_LOGIT, MAX_CANDIDATES = -2.5, 300
 # The best few by one look, down to this probability, get a second look from four sides.
-SECOND_LOOKS, SECOND_LOOK_FROM = 24, 0.02
+SECOND_LOOKS, SECOND_LOOK_FROM = 24, 0.001
 # A type is given only from this probability on.
 SURE = 0.7
 # An outline that lies this much within another is the same lesion.
