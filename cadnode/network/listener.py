@@ -111,10 +111,12 @@ def _on_rejection(event: evt.Event) -> None:
 def _unknown_classes_as_storage(
     event: evt.Event,
 ) -> dict[uid.UID, SOPClassCommonExtendedNegotiation]:
-    item = SOPClassCommonExtendedNegotiation()
-    item.service_class_uid = uid.UID(STORAGE_SERVICE)
-    classes = (context.abstract_syntax for context in event.assoc.acceptor.supported_contexts)
-    return {sop_class: item for sop_class in classes if sop_class and is_storage(sop_class)}
+    items = {}
+    for context in event.assoc.acceptor.supported_contexts:
+        if (sop_class := context.abstract_syntax) and is_storage(sop_class):
+            item = items[sop_class] = SOPClassCommonExtendedNegotiation()
+            item.sop_class_uid, item.service_class_uid = sop_class, uid.UID(STORAGE_SERVICE)
+    return items
 
 
 def _on_store(event: evt.Event, senders: Sequence[Sender], receive: Receiver) -> int | Dataset:

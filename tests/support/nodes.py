@@ -141,7 +141,8 @@ class Node:
         )
 
     def deliver(self, images, **options):
-        assert self.send(images, **options) == [0] * len(images)
+        statuses = self.send(images, **options)
+        assert statuses == [0] * len(images), statuses
         return self.wait(images)
 
 
