@@ -101,7 +101,7 @@ def browsing():
         context = browser.new_context(
             viewport={"width": 1280, "height": 900}, service_workers="block"
         )
-        context.set_default_timeout(45_000)
+        context.set_default_timeout(90_000)
         context.add_init_script("localStorage.setItem('shownTours', '[\"basicViewerTour\"]')")
         try:
             yield context

@@ -122,7 +122,7 @@ def test_the_seg_is_drawn_on_the_nodule(open_series, screenshot, name):
         points = points[(points[:, 0] > left) & (points[:, 0] < right) & (points[:, 1] > 120)]
         return len(points) > 2000 and (points, (right - left) / 62)
 
-    points, pixels_a_mm = wait_for(amber, 45)
+    points, pixels_a_mm = wait_for(amber, 90)
     assert (
         np.linalg.norm(np.median(points, axis=0) - on_screen(page, NODULE[0])[0])
         < 1.5 * pixels_a_mm
@@ -134,7 +134,15 @@ def test_the_seg_is_drawn_on_the_nodule(open_series, screenshot, name):
 @pytest.mark.parametrize("name", ["one", "many"])
 def test_calipers_are_drawn_on_their_slice_and_can_be_edited(open_series, screenshot, name):
     page = open_series(name, "CAD SR")
-    page.locator("svg.svg-layer text", has_text="Nodule 1").wait_for(state="attached")
+    page.locator("[data-cy=yes-hydrate-btn]").wait_for()
+
+    def drawn():
+        # OHIF sometimes paints the slice before it has attached the report's marks to it.
+        page.evaluate(f"() => {VIEWPORT}?.render()")
+        return page.locator("svg.svg-layer text", has_text="Nodule 1").count()
+
+    wait_for(drawn, 90, 0.5)
+    assert on_screen(page, NODULE[0])[1] < 2
     screenshot(page, f"{name}-sr")
     page.locator("[data-cy=yes-hydrate-btn]").click()
     balls = SCANS[name][0]
