@@ -79,6 +79,27 @@ def test_mistakes_get_one_clear_line(tmp_path, arguments, message):
     assert done.returncode == 1 and message in done.stderr and len(done.stderr.splitlines()) == 1
 
 
+def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
+    scans.save(scans.series(Rows=60_000, Columns=60_000), tmp_path / "wide")
+    header = "ObjectType = Image\nNDims = 3\nDimSize = 2000 2000 2000\nElementType = MET_SHORT\n"
+    (tmp_path / "long.mha").write_text(f"{header}ElementDataFile = LOCAL\n")
+    capped = (tool("prlimit"), f"--data={2 * 2**30}", *CADNODE)
+    run(
+        *capped,
+        "analyze",
+        "wide",
+        "long.mha",
+        "--out",
+        "out",
+        "--task",
+        "probe",
+        check=False,
+        cwd=tmp_path,
+    )
+    for name in ("wide", "long"):
+        assert "past the limit" in findings(tmp_path / "out" / name)["tasks"]["probe"]["reason"]
+
+
 def test_status_before_any_node_has_run_creates_nothing(tmp_path):
     assert json.loads(run(*CADNODE, "status", "--json", cwd=tmp_path).stdout)["studies"] == []
     assert not list(tmp_path.iterdir())
