@@ -1,6 +1,7 @@
 """A report as finished DICOM files."""
 
 from collections.abc import Collection, Iterator
+from datetime import datetime
 from io import BytesIO
 
 from pydicom import Dataset
@@ -35,12 +36,15 @@ def build_objects(
     predecessors: Collection[Reference] = (),
 ) -> list[DicomObject]:
     """In the order to send them in: an object comes after those that it refers to."""
-    objects = []
+    # One time for all: the pages of a series must agree about it.
+    objects, now = [], datetime.now()
     first = first_series_number + SERIES_A_REVISION * revision
     for kind, result in _datasets(report, kinds, first, revised=revision > 0):
         if kind in kinds:
             title = "text" if result.SeriesNumber == first + TEXT else TITLES[kind]
-            stamp(result, report, wording.series_description(report, title, revised=revision > 0))
+            stamp(
+                result, report, wording.series_description(report, title, revised=revision > 0), now
+            )
             if kind == "sr" and predecessors:
                 result.PredecessorDocumentsSequence = [
                     _predecessor(result, each) for each in predecessors

@@ -99,11 +99,10 @@ def decimals(*numbers: float) -> list[DSfloat]:
     return [DSfloat(float(number), auto_format=True) for number in numbers]
 
 
-def stamp(result: Dataset, report: Report, description: str) -> None:
+def stamp(result: Dataset, report: Report, description: str, now: datetime) -> None:
     assert report.header
     for element in _identity(report.header):
         result[element.tag] = element
-    now = datetime.now()
     result.SeriesDescription = description
     result.SeriesDate, result.SeriesTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
     result.SoftwareVersions = wording.versions(report)
