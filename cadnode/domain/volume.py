@@ -84,6 +84,9 @@ class Grid:
         index = self.to_index(points_lps)
         return np.asarray(((index >= -0.5) & (index <= np.array(self.shape) - 0.5)).all(axis=-1))
 
+    def holds_with_room(self, point_lps: Floats, room_mm: float) -> bool:
+        return bool(self.holds(point_lps + room_mm * np.concatenate([np.eye(3), -np.eye(3)])).all())
+
     def box_around(self, points_lps: Floats) -> Box:
         """The voxels needed to interpolate at the points; never empty, never past the grid."""
         index, last = self.to_index(points_lps), np.array(self.shape) - 1

@@ -137,7 +137,7 @@ def align(now: Volume, prior: Volume) -> Registration:
 
 def _covers(grid: Grid, place_lps: Floats) -> bool:
     """With some room: a lesion on the last slice may lie mostly outside."""
-    return bool(grid.holds(place_lps + 3 * np.concatenate([np.eye(3), -np.eye(3)])).all())
+    return grid.holds_with_room(place_lps, 3)
 
 
 def _sampled(volume: Volume, grid: Grid) -> Floats:

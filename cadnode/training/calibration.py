@@ -63,9 +63,10 @@ def calibrate(
         ]
         counted = tally(marks, case.targets, [*case.excluded, *case.reference])
         hits += counted.hits
-        rim = CROP_RIM_MM * np.concatenate([np.eye(3), -np.eye(3)])
         false += [
-            m.score for m in counted.false if lungs or volume.grid.holds(m.centre_lps + rim).all()
+            m.score
+            for m in counted.false
+            if lungs or volume.grid.holds_with_room(m.centre_lps, CROP_RIM_MM)
         ]
         # The lung around a crop's nodule counts as that share of a scan.
         aerated_ml = np.count_nonzero(volume.voxels < -400) * volume.grid.voxel_mm3 / 1000
