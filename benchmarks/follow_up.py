@@ -65,7 +65,7 @@ for case, slice_mm in zip(
             "stable",
         )
 
-    for finding, change in zip(task.analysis.search.findings, task.comparison.changes, strict=True):
+    for finding, change in zip(task.findings, task.analyses[0].comparison.changes, strict=True):
         measured, fate = finding.measurements, fate_at(finding.measurements.centre_lps)
         partner = change.earlier and measured.distance_mm(
             to_now(change.earlier.measurements.centre_lps)
@@ -76,7 +76,7 @@ for case, slice_mm in zip(
             tally[
                 f"truly {fate}{', 6 mm and over' * (fate == 'stable')}: called {change.trend}"
             ] += 1
-    for change in task.comparison.unlisted:
+    for change in task.analyses[0].comparison.unlisted:
         tally[
             f"earlier only, truly {fate_at(to_now(change.earlier.measurements.centre_lps))}: "
             f"called {change.trend}"

@@ -115,7 +115,7 @@ def objects(folder):
         grid = ct.grid.part(ct.grid.box_around(centre + np.array([[-12], [12]])))
         mask = Volume(np.linalg.norm(grid.points_lps() - centre, axis=-1) < 11 - 0.8 * n, grid)
         findings.append(Finding(0.9, mask, measure(mask, ct), "left"))
-    report = Report((TaskReport(SUBJECT, Analysis(Search("none", tuple(findings)), ct, stack)),))
+    report = Report((TaskReport(SUBJECT, (Analysis(Search("none", tuple(findings)), ct, stack),)),))
     print(
         "Every kind of object for 10 findings: "
         f"{seconds(lambda: build_objects(report, get_args(Kind), 9000), 3):.2f} s"

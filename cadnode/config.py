@@ -27,7 +27,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from cadnode.analysis.task import Options, task_names
+from cadnode.analysis.task import Options, get_task, task_names
 from cadnode.domain.objects import DEFAULT_KINDS, Kind
 from cadnode.domain.rules import SeriesRules
 from cadnode.errors import CadnodeError
@@ -120,6 +120,7 @@ class TaskSettings(Section):
     model: Location | None = None
     min_score: Annotated[float, Field(ge=0, le=1)] | None = None
     max_findings: int = Field(Options.max_findings, ge=1, le=100)
+    min_short_axis_mm: Annotated[float, Field(ge=0, le=100)] | None = None
     series: SeriesRules = SeriesRules()
 
 
@@ -212,6 +213,9 @@ class Config(Section):
         for name in tasks:
             if name not in task_names():
                 raise ValueError(f"there is no task named {name}{_nearest(name, task_names())}")
+            limited = tasks[name].min_short_axis_mm is not None
+            if limited and not get_task(name).SUBJECT.grows_by_short_axis:
+                raise ValueError(f"{name} does not go by the short axis; remove min_short_axis_mm")
         tasks = dict.fromkeys(DEFAULT_TASKS, TaskSettings()) | tasks
         if not any(task.enabled for task in tasks.values()):
             raise ValueError("no task is enabled")

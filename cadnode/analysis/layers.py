@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 Network = TypeVar("Network", bound=nn.Module)
+KINDS = {2: (nn.Conv2d, nn.BatchNorm2d), 3: (nn.Conv3d, nn.BatchNorm3d)}
 
 
 class Conv(nn.Sequential):
@@ -16,19 +17,20 @@ class Conv(nn.Sequential):
     Even kernels halve the size and keep the centre in place.
     """
 
-    def __init__(self, inputs: int, outputs: int, kernel: int = 3) -> None:
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, dims: int = 3) -> None:
         stride, padding = 2 - kernel % 2, (kernel - 1) // 2
+        convolution, norm = KINDS[dims]
         super().__init__(
-            nn.Conv3d(inputs, outputs, kernel, stride, padding, bias=False),
-            nn.BatchNorm3d(outputs),
+            convolution(inputs, outputs, kernel, stride, padding, bias=False),
+            norm(outputs),
             nn.ReLU(inplace=True),
         )
 
 
 class Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, dims: int = 3) -> None:
         super().__init__()
-        self.convs = nn.Sequential(Conv(channels, channels), Conv(channels, channels))
+        self.convs = nn.Sequential(*(Conv(channels, channels, dims=dims) for _ in range(2)))
 
     def forward(self, features: Tensor) -> Tensor:
         return torch.add(features, self.convs(features))
@@ -56,8 +58,9 @@ class Up(nn.Module):
 def on_device(network: Network, device: torch.device) -> Network:
     """Moves the network, with the channels-last layout that convolutions run fastest in."""
     for module in network.to(device).modules():
-        if isinstance(module, nn.Conv3d):
-            module.weight.data = module.weight.data.to(memory_format=torch.channels_last_3d)
+        if isinstance(module, nn.Conv2d | nn.Conv3d):
+            layout = torch.channels_last if module.weight.ndim == 4 else torch.channels_last_3d
+            module.weight.data = module.weight.data.to(memory_format=layout)
     return network
 
 
@@ -67,6 +70,7 @@ def for_inference(network: Network, device: torch.device) -> Network:
     for module in frozen.modules():
         if isinstance(module, Conv):
             convolution, norm, _ = module
-            assert isinstance(convolution, nn.Conv3d) and isinstance(norm, nn.BatchNorm3d)
+            assert isinstance(convolution, nn.Conv2d | nn.Conv3d)
+            assert isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d)
             module[0], module[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
     return on_device(frozen.requires_grad_(False), device)

@@ -2,24 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from cadnode.analysis.sampling import resample
-from cadnode.domain.volume import AIR_HU, Box, Floats, Grid, Mask, Volume
+from cadnode.analysis.masks import bounding_box, components, dilated, eroded
+from cadnode.analysis.overview import AERATED_HU, SPACING_MM, Overview, overview_of
+from cadnode.domain.volume import Box, Floats, Grid, Mask, Volume
 from cadnode.errors import NotAnalysableError
 
 LEFT, RIGHT = 1, 2
 SIDES = {LEFT: "left", RIGHT: "right"}
-SPACING_MM = 2.5
 VOXEL_ML = SPACING_MM**3 / 1000
-# Ground glass and lungs in expiration stay below this; a thin diaphragm stays above it.
-AERATED_HU = -400
 # Free gas is about -1000 HU throughout. Even emphysema has vessels that lift it above this.
 GAS_HU = -960
 MIN_LUNG_ML = 50
@@ -56,22 +52,21 @@ class Lungs:
     @cached_property
     def _surface(self) -> KDTree:
         mask = self.labels.voxels > 0
-        points_lps = self.labels.grid.to_lps(np.argwhere(mask & ~_eroded(mask, 1)))
+        points_lps = self.labels.grid.to_lps(np.argwhere(mask & ~eroded(mask, 1)))
         return KDTree(points_lps, balanced_tree=False)
 
 
 def find_lungs(volume: Volume, device: torch.device | None = None) -> Lungs:
-    grid = Grid.covering(volume.grid.corners_lps, SPACING_MM)
-    hu = resample(volume, grid, device).cpu().numpy()
-    imaged = _imaged(volume.grid, grid)
-    hu = np.where(imaged, hu, AIR_HU)
-    # Erosion parts the body from the couch, whose foam has the density of lung.
-    body = _dilated(_largest(_eroded(hu > AERATED_HU, 1)), 1)
+    return lungs_in(overview_of(volume, device))
+
+
+def lungs_in(overview: Overview) -> Lungs:
+    grid, hu, imaged, body = overview.grid, overview.hu, overview.imaged, overview.body
     aerated = _lung_like(_between(body) & (hu <= AERATED_HU) & imaged, hu)
     if aerated.sum() * VOXEL_ML < MIN_LUNG_ML:
         raise NotAnalysableError("No lungs are in view.")
 
-    box = _box(aerated, margin=4)
+    box = bounding_box(aerated, margin=4)
     level_with_lungs = body[box[0]].sum(axis=(0, 1))
     midline = np.average(np.arange(grid.shape[2]), weights=level_with_lungs) - box[2].start
     lungs = aerated[box] & ~_airways(aerated[box], hu[box], midline)
@@ -85,33 +80,8 @@ def find_lungs(volume: Volume, device: torch.device | None = None) -> Lungs:
     return Lungs(Volume(labels, grid.part(box)), _cut_off(labels > 0, open_air, box, grid))
 
 
-def _imaged(source: Grid, grid: Grid) -> Mask:
-    """The voxels that lie within the source, which a tilted or oblique stack does not fill."""
-    imaged = np.ones(grid.shape, bool)
-    z, y, x = np.ogrid[tuple(slice(n) for n in grid.shape)]
-    for row, size in zip(np.linalg.solve(source.affine, grid.affine), source.shape, strict=False):
-        terms = (
-            weight * axis
-            for weight, axis in zip(row, (z, y, x), strict=False)
-            if abs(weight) > 1e-6
-        )
-        imaged &= np.abs(sum(terms) + row[3] - (size - 1) / 2) <= size / 2 + 1e-3
-    return imaged
-
-
-def _components(mask: Mask, structure: Mask | None = None) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """Connected parts and their sizes; the background's size is given as 0."""
-    labels, count = ndimage.label(mask, structure)
-    return labels, np.bincount(labels[mask], minlength=count + 1)
-
-
-def _largest(mask: Mask) -> Mask:
-    labels, sizes = _components(mask)
-    return np.asarray(mask & (labels == sizes.argmax()))
-
-
 def _without_specks(mask: Mask) -> Mask:
-    labels, sizes = _components(mask)
+    labels, sizes = components(mask)
     return np.asarray((sizes * VOXEL_ML > 5)[labels])
 
 
@@ -130,8 +100,8 @@ def _between(body: Mask) -> Mask:
 
 def _lung_like(air: Mask, hu: Floats) -> Mask:
     """The parts with lung tissue inside, as against bowel gas and air between arm and chest."""
-    labels, sizes = _components(air)
-    inside = _eroded(air, 2)
+    labels, sizes = components(air)
+    inside = eroded(air, 2)
     depth = np.bincount(labels[inside], minlength=len(sizes))
     tissue = np.bincount(labels[inside & (hu > GAS_HU)], minlength=len(sizes))
     lung_like = (tissue > 0.3 * depth) & (tissue * VOXEL_ML > 5)
@@ -141,7 +111,7 @@ def _lung_like(air: Mask, hu: Floats) -> Mask:
 
 def _airways(aerated: Mask, hu: Floats, midline: float) -> Mask:
     """The trachea and main bronchi: small, central islands of free gas in the axial slices."""
-    labels, sizes = _components(aerated, IN_PLANE)
+    labels, sizes = components(aerated, IN_PLANE)
     small = (sizes * SPACING_MM**2 < 900)[labels] & aerated
     islands, x = labels[small], np.nonzero(small)[2]
     offset_mm = (np.bincount(islands, x, len(sizes)) / sizes.clip(min=1) - midline) * SPACING_MM
@@ -154,30 +124,30 @@ def _sides(lungs: Mask, midline: float) -> dict[int, Mask]:
     left_half = np.arange(lungs.shape[2]) > midline
     cores, left = lungs, lungs & left_half
     for depth in range(8):
-        labels, sizes = _components(cores)
+        labels, sizes = components(cores)
         on_left = np.bincount(labels[cores & left_half], minlength=len(sizes))
         if (np.minimum(on_left, sizes - on_left) <= 0.2 * sizes).all():
             left = (on_left > sizes / 2)[labels]
             right = cores & ~left
             for _ in range(4 * depth):
-                left |= _dilated(left, 1) & lungs & ~right
-                right |= _dilated(right, 1) & lungs & ~left
+                left |= dilated(left, 1) & lungs & ~right
+                right |= dilated(right, 1) & lungs & ~left
             left |= lungs & ~right & left_half
             break
-        cores = _eroded(cores, 1)
+        cores = eroded(cores, 1)
     return {LEFT: left, RIGHT: lungs & ~left}
 
 
 def _closed(lung: Mask) -> Mask:
     """Takes in the vessels and small nodules, which are too dense to count as aerated."""
     margin = 3
-    closed = _eroded(_dilated(np.pad(lung, margin), margin), margin)
+    closed = eroded(dilated(np.pad(lung, margin), margin), margin)
     return closed[(slice(margin, -margin),) * 3]
 
 
 def _open_air(hu: Floats) -> Mask:
     """Free gas and padding that reach the edge of their slice."""
-    labels, sizes = _components(hu < GAS_HU, IN_PLANE)
+    labels, sizes = components(hu < GAS_HU, IN_PLANE)
     reaches = np.zeros(len(sizes), bool)
     reaches[labels[:, [0, -1]]] = reaches[labels[:, :, [0, -1]]] = True
     return np.asarray((reaches & (sizes > 0))[labels])
@@ -189,30 +159,6 @@ def _cut_off(lungs: Mask, open_air: Mask, box: Box, grid: Grid) -> tuple[str, ..
         return int(lungs.take(end, axis).sum()) if at_edge else 0
 
     sideways = sum(face(axis, end) for axis in (1, 2) for end in (0, -1))
-    exposed = int((_dilated(open_air, 1) & lungs).sum())
+    exposed = int((dilated(open_air, 1) & lungs).sum())
     areas = {"top": face(0, -1), "base": face(0, 0), "edge": (sideways + exposed) / 4}
     return tuple(name for name, voxels in areas.items() if voxels * SPACING_MM**2 > 500)
-
-
-def _box(mask: Mask, margin: int) -> Box:
-    (box,) = ndimage.find_objects(mask.view(np.uint8))
-    return tuple(
-        slice(max(axis.start - margin, 0), min(axis.stop + margin, size))
-        for axis, size in zip(box, mask.shape, strict=True)
-    )
-
-
-def _dilated(mask: Mask, steps: int) -> Mask:
-    # Shifted slices are some twenty times quicker than scipy's binary morphology.
-    for _ in range(steps):
-        grown = mask.copy()
-        for axis in range(3):
-            source, target = np.moveaxis(mask, axis, 0), np.moveaxis(grown, axis, 0)
-            target[1:] |= source[:-1]
-            target[:-1] |= source[1:]
-        mask = grown
-    return mask
-
-
-def _eroded(mask: Mask, steps: int) -> Mask:
-    return ~_dilated(~mask, steps)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cadnode.analysis.device import inference_precision
-from cadnode.domain.volume import Floats, Volume
+from cadnode.domain.volume import Floats, Grid, Volume
 
 PIXELS = 32
 # At each of the four fields of view: so many translations, and so many rotations at each.
@@ -56,16 +56,18 @@ class ViewClassifier(nn.Module):
         self,
         window_hu: Sequence[float] = (-100, 200),
         fields_mm: Sequence[float] = (30, 35, 40, 45),
+        pool_padding: int = 1,
     ) -> None:
         super().__init__()
         self.register_buffer("window_hu", torch.tensor(window_hu, dtype=torch.float32))
         self.register_buffer("fields_mm", torch.tensor(fields_mm, dtype=torch.float32))
+        side = PIXELS // 4 - 1 + pool_padding
         self.layers = nn.Sequential(
-            *(nn.Conv2d(3, 64, 5, padding=2), nn.MaxPool2d(3, 2, 1), nn.ReLU()),
-            *(nn.Conv2d(64, 64, 5, padding=2), nn.MaxPool2d(3, 2, 1), nn.ReLU()),
-            *(LocallyConnected(64, 64, PIXELS // 4), nn.ReLU()),
-            *(LocallyConnected(64, 32, PIXELS // 4), nn.ReLU()),
-            *(nn.Flatten(), DropConnect(32 * (PIXELS // 4) ** 2, 512), nn.ReLU()),
+            *(nn.Conv2d(3, 64, 5, padding=2), nn.MaxPool2d(3, 2, pool_padding), nn.ReLU()),
+            *(nn.Conv2d(64, 64, 5, padding=2), nn.MaxPool2d(3, 2, pool_padding), nn.ReLU()),
+            *(LocallyConnected(64, 64, side), nn.ReLU()),
+            *(LocallyConnected(64, 32, side), nn.ReLU()),
+            *(nn.Flatten(), DropConnect(32 * side**2, 512), nn.ReLU()),
             nn.Linear(512, 2),
         )
 
@@ -132,12 +134,22 @@ def sample_views(volume: Volume, centre_lps: Floats, poses: Floats, device: torc
     return functional.grid_sample(hu, points, padding_mode="reflection", align_corners=False)[:, 0]
 
 
+def fixed_poses(network: ViewClassifier) -> Floats:
+    """Always the same, so that a study's result is too."""
+    return random_poses(network.fields_mm.tolist(), np.random.default_rng(0))
+
+
+def viewed_cube(centre_lps: Floats, pose: Floats) -> Grid:
+    """The cube whose three middle planes are this view."""
+    return Grid.around(centre_lps + pose[:, 3], (PIXELS,) * 3, pose[:, 2::-1] / PIXELS)
+
+
 @torch.inference_mode()
 def view_probabilities(
     network: ViewClassifier, volume: Volume, centres_lps: Sequence[Floats], device: torch.device
 ) -> Floats:
-    """(centres, VIEWS). The poses are always the same, and so a study's result is too."""
-    poses = random_poses(network.fields_mm.tolist(), np.random.default_rng(0))
+    """(centres, VIEWS), in the order of `fixed_poses`."""
+    poses = fixed_poses(network)
     with inference_precision(device):
         rows = [
             network(sample_views(volume, centre, poses, device)).softmax(dim=1)[:, 1].tolist()

@@ -24,6 +24,8 @@ class Options:
     min_score: float | None = None
     max_findings: int = 30
     organ_mask: bool = True
+    # For a task whose findings are sized by their short axis. None means its own limit.
+    min_short_axis_mm: float | None = None
 
 
 class Finder(Protocol):

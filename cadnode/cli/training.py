@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +15,13 @@ class Form(StrEnum):
     LUNA16 = "luna16"
     SEG = "seg"
     NIFTI = "nifti"
+    LYMPH_NODES = "lymph-nodes"
+    UNLABELLED = "unlabelled"
+
+
+class Task(StrEnum):
+    NODULES = "nodules"
+    LYMPH_NODES = "lymph-nodes"
 
 
 class Method(StrEnum):
@@ -22,19 +29,24 @@ class Method(StrEnum):
     ROTH = "roth"
 
 
-# These make the shipped model.
-DETECTOR_STEPS, REFINER_STEPS = 7000, 6500
+# These make the shipped models.
+DETECTOR_STEPS = {Task.NODULES: 7000, Task.LYMPH_NODES: 8000}
+REFINER_STEPS, VIEWS_STEPS, OUTLINER_STEPS = 6500, 8000, 3000
+PAPER_FOLDS = 3
 # Bronmans shows his network 100,000 samples, three at a time.
 PAPER_STEPS = {Method.BRONMANS: 33_334, Method.ROTH: 1200}
 DataSet = Annotated[
     Path, typer.Argument(metavar="DATA", exists=True, file_okay=False, help="A data set's folder.")
 ]
-Steps = Annotated[int, typer.Option(min=1)]
+Steps = Annotated[int | None, typer.Option(min=1, help="By default, as for the shipped model.")]
+Which = Annotated[
+    Task | None, typer.Option(help="By default nodules, unless DATA has only lymph node tables.")
+]
 Seed = Annotated[int, typer.Option(min=0)]
 
 
 def import_(
-    form: Annotated[Form, typer.Argument(metavar="lidc|luna16|seg|nifti")],
+    form: Annotated[Form, typer.Argument(metavar="lidc|luna16|seg|nifti|lymph-nodes|unlabelled")],
     source: Annotated[
         Path,
         typer.Argument(exists=True, file_okay=False, help="The folder that holds the collection."),
@@ -47,21 +59,23 @@ def import_(
 ) -> None:
     """Turn labelled CT into a data set. A broken case is named and skipped."""
     from cadnode.logs import set_up_logging
-    from cadnode.training.importing import labelled, lidc, luna16
-    from cadnode.training.importing.writing import import_cases
+    from cadnode.training.importing import labelled, lidc, luna16, lymph_nodes, writing
 
     set_up_logging()
     readers = {
         Form.LIDC: lidc.sources,
         Form.LUNA16: luna16.sources,
         Form.NIFTI: labelled.volume_sources,
+        Form.LYMPH_NODES: lymph_nodes.sources,
+        Form.UNLABELLED: lymph_nodes.unlabelled_sources,
     }
     sources = labelled.seg_sources(source, segment) if form is Form.SEG else readers[form](source)
     if not sources:
         raise CadnodeError(
             f"{source} has no cases in the {form} form; docs/training.md describes it."
         )
-    cases, broken = import_cases(sources, out, validation_share)
+    layout = lymph_nodes if form in (Form.LYMPH_NODES, Form.UNLABELLED) else writing
+    cases, broken = writing.import_cases(sources, out, validation_share, layout.COLUMNS)
     print(f"{out} has {cases} scans; {broken} were skipped.")
     raise typer.Exit(broken == len(sources))
 
@@ -69,8 +83,11 @@ def import_(
 def train(
     data: DataSet,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model folder to write.")],
-    detector_steps: Steps = DETECTOR_STEPS,
-    refiner_steps: Steps = REFINER_STEPS,
+    task: Which = None,
+    detector_steps: Steps = None,
+    refiner_steps: Steps = None,
+    views_steps: Steps = None,
+    outliner_steps: Steps = None,
     method: Annotated[
         Method | None, typer.Option(help="Train only this paper's network, and add it to --base.")
     ] = None,
@@ -81,7 +98,7 @@ def train(
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
-    """Train a nodule model on the train split. Repeat the command to resume it."""
+    """Train a model on the train split. Repeat the command to resume it."""
     from cadnode.analysis.device import choose_device
     from cadnode.analysis.nodules.model import BUNDLED
     from cadnode.logs import set_up_logging
@@ -91,10 +108,25 @@ def train(
     if not method and (base or paper_steps):
         raise CadnodeError("--base and --paper-steps go with --method.")
     set_up_logging()
+    task = _task_for(
+        data,
+        task,
+        nodules={"refiner-steps": refiner_steps, "method": method},
+        lymph_nodes={"views-steps": views_steps, "outliner-steps": outliner_steps},
+    )
+    detector_steps = detector_steps or DETECTOR_STEPS[task]
+    if task is Task.LYMPH_NODES:
+        from cadnode.training.lymph_nodes import dataset
+        from cadnode.training.lymph_nodes import train as nodes
+
+        steps = detector_steps, views_steps or VIEWS_STEPS, outliner_steps or OUTLINER_STEPS
+        taught = dataset.read_dataset(data).split("train")
+        nodes.train(taught, out, nodes.Recipe(*steps, seed), choose_device(device or "auto"))
+        return
     recipe = (
         Recipe(0, 0, seed, method, paper_steps or PAPER_STEPS[method])
         if method
-        else Recipe(detector_steps, refiner_steps, seed)
+        else Recipe(detector_steps, refiner_steps or REFINER_STEPS, seed)
     )
     cases = [case for case in read_dataset(data) if case.split == "train"]
     train(cases, out, recipe, choose_device(device or "auto"), base or BUNDLED)
@@ -105,13 +137,14 @@ def evaluate(
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="Gets tables.md, figures.json and froc.png.")
     ],
+    task: Which = None,
     model: Annotated[
         Path | None, typer.Option(help="A model folder; by default, the shipped model.")
     ] = None,
     split: str = "val",
     folds: Annotated[
         int | None,
-        typer.Option(min=2, help="Cross-validate within the train split: trains this many models."),
+        typer.Option(min=2, help="Cross-validate by patient: trains this many models."),
     ] = None,
     marks: Annotated[
         Path | None,
@@ -122,8 +155,9 @@ def evaluate(
     outlines: Annotated[
         bool, typer.Option(help="Also score outlines, types and the lung mask.")
     ] = True,
-    detector_steps: Steps = DETECTOR_STEPS,
-    refiner_steps: Steps = REFINER_STEPS,
+    detector_steps: Steps = None,
+    refiner_steps: Steps = None,
+    views_steps: Steps = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
@@ -135,7 +169,16 @@ def evaluate(
     if sum(map(bool, (model, folds, marks))) > 1:
         raise CadnodeError("Give at most one of --model, --folds and --marks.")
     set_up_logging()
+    nodule_options = {
+        "marks": marks,
+        "detector-steps": detector_steps,
+        "refiner-steps": refiner_steps,
+    }
+    task = _task_for(data, task, nodules=nodule_options, lymph_nodes={"views-steps": views_steps})
     out.mkdir(parents=True, exist_ok=True)
+    if task is Task.LYMPH_NODES:
+        _evaluate_nodes(data, out, model, split, folds, views_steps, seed, device or "auto")
+        return
     if marks:
         print(write_scorecard(score_submission(data, marks), out))
         return
@@ -151,7 +194,7 @@ def evaluate(
             evaluation,
             [c for c in cases if c.split == "train"],
             folds,
-            Recipe(detector_steps, refiner_steps, seed),
+            Recipe(detector_steps or DETECTOR_STEPS[task], refiner_steps or REFINER_STEPS, seed),
             out,
         )
     else:
@@ -160,3 +203,49 @@ def evaluate(
         )
     evaluation.observe_lungs(cases if outlines else [])
     print(write_scorecard(evaluation.figures(), out))
+
+
+def _evaluate_nodes(
+    root: Path,
+    out: Path,
+    folder: Path | None,
+    split: str,
+    folds: int | None,
+    steps: int | None,
+    seed: int,
+    device: str,
+) -> None:
+    """The paper's experiment where the data set has its candidates, unless a model is named."""
+    from cadnode.analysis.device import choose_device
+    from cadnode.analysis.lymph_nodes.model import BUNDLED, load_model
+    from cadnode.training.lymph_nodes.dataset import read_dataset
+    from cadnode.training.lymph_nodes.evaluate import evaluate, write_figures
+    from cadnode.training.lymph_nodes.experiment import Experiment
+
+    data, model = read_dataset(root), load_model(folder or BUNDLED)
+    collection = [case for case in data.scans if case.region]
+    if collection and not folder and split == "val":
+        experiment = Experiment(
+            folds or PAPER_FOLDS, steps or VIEWS_STEPS, seed, choose_device(device)
+        )
+        figures = {"experiment": experiment.run(collection, model.detector, out)}
+    elif folds or steps:
+        raise CadnodeError(
+            "--folds and --views-steps are for the paper's experiment; see docs/training.md."
+        )
+    else:
+        figures = evaluate(model, data if split == "all" else data.split(split), device, seed)
+    print(write_figures(figures, out))
+
+
+def _task_for(
+    data: Path, task: Task | None, *, nodules: dict[str, Any], lymph_nodes: dict[str, Any]
+) -> Task:
+    """The keywords hold the options that only that task has."""
+    if not task:
+        only_nodes = (data / "node_scans.csv").exists() and not (data / "scans.csv").exists()
+        task = Task.LYMPH_NODES if only_nodes else Task.NODULES
+    for name, value in (lymph_nodes if task is Task.NODULES else nodules).items():
+        if value:
+            raise CadnodeError(f"--{name} does not go with --task {task}.")
+    return task

@@ -1,5 +1,6 @@
 """Which of a study's series suit a task, in order of preference, and why the others do not."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -11,6 +12,11 @@ from cadnode.errors import IncompleteError, NotAnalysableError
 from cadnode.imaging.frames import Frame, frames_of
 from cadnode.imaging.identity import age_years, text
 from cadnode.imaging.stacks import Stack, series_name, split_into_stacks
+
+# Kernels for lung and bone, as GE, Siemens, Canon and Philips name them.
+SHARP_KERNEL = re.compile(
+    r"LUNG|BONE|EDGE|SHARP|^[BHIQU][A-Z]?[5-9]\d|^FC(3[01]|[58]\d)|^(Y[A-F]|[DEL])$"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,9 @@ def gather_stacks(headers: list[Dataset]) -> tuple[list[Stack], list[PassedOver]
     return stacks, list(dict.fromkeys(passed))
 
 
-def rank_stacks(stacks: list[Stack], rules: SeriesRules) -> tuple[list[Stack], list[PassedOver]]:
+def rank_stacks(
+    stacks: list[Stack], rules: SeriesRules, *, soft_tissue: bool = False
+) -> tuple[list[Stack], list[PassedOver]]:
     suitable, passed = [], []
     # The longest first, so that the reason that matters most heads the list.
     for stack in sorted(stacks, key=lambda stack: -len(stack.frames)):
@@ -60,12 +68,15 @@ def rank_stacks(stacks: list[Stack], rules: SeriesRules) -> tuple[list[Stack], l
             passed.append(passed_over(stack.header, error, len(stack.frames)))
 
     def preference(stack: Stack) -> tuple[object, ...]:
+        first = stack.frames[0]
         return (
+            soft_tissue and bool(SHARP_KERNEL.search(first.kernel)),
+            soft_tissue and not first.with_contrast,
             round(max(stack.slice_mm, rules.thin_enough_mm), 1),
             stack.lossy,
-            "DERIVED" in stack.frames[0].image_type,
+            "DERIVED" in first.image_type,
             -round(np.ptp(stack.heights_mm) / 20),
-            stack.frames[0].uid,
+            first.uid,
         )
 
     return sorted(suitable, key=preference), passed

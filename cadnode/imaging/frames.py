@@ -38,6 +38,7 @@ class Frame:
     intercept: float
     image_type: frozenset[str]
     acquisition: str
+    kernel: str
 
     @property
     def path(self) -> Path:
@@ -51,6 +52,11 @@ class Frame:
     def image_number(self) -> int | None:
         """The number that a viewer shows on the slice."""
         return self.number or integer(self.header, "InstanceNumber")
+
+    @property
+    def with_contrast(self) -> bool:
+        named = text(self.header, "ContrastBolusAgent").upper() not in ("", "NO", "NONE")
+        return named or bool(self.header.get("ContrastBolusAgentSequence"))
 
     @property
     def lossy(self) -> bool:
@@ -157,6 +163,7 @@ def _frame(header: Dataset, number: int | None, attributes: Dataset) -> Frame:
             for word in _values(attributes.get("FrameType") or header.get("ImageType"))
         ),
         acquisition="/".join(text(attributes, keyword) for keyword in phase),
+        kernel=str(next(iter(_values(attributes.get("ConvolutionKernel"))), "") or "").upper(),
     )
 
 

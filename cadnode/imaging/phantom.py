@@ -1,4 +1,4 @@
-"""A generated chest with nodules of known place and size, for the demo, tests and pictures."""
+"""A generated chest with lesions of known place and size, for the demo, tests and pictures."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,17 +11,20 @@ from scipy import ndimage
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 
 EXTENT_MM = np.array([300, 340, 340])
-AIR, LUNG, FAT, MUSCLE, BONE = -1000, -860, -100, 45, 500
+AIR, LUNG, FAT, MUSCLE, NODE, BLOOD, BONE = -1000, -860, -100, 45, 60, 190, 500
 # Each is a centre in LPS and a diameter.
 NODULES = (((78.0, 34.0, 41.0), 14.0), ((-92.0, -18.0, -22.0), 7.5))
+# Each is a centre in LPS and its three axes. This one lies in front of the trachea.
+NODES = (((-5.0, -20.0, 58.0), (19.0, 14.0, 22.0)),)
 
 
 def chest(
     nodules: Sequence[tuple[Sequence[float], float]] = NODULES,
     spacing_zyx_mm: Sequence[float] = (1.5, 0.9, 0.9),
+    nodes: Sequence[tuple[Sequence[float], Sequence[float]]] = NODES,
 ) -> Volume:
     grid = Grid.around([0, 0, 0], EXTENT_MM // spacing_zyx_mm, UPRIGHT * spacing_zyx_mm)
-    hu, lungs = _organs(grid)
+    hu, lungs = _organs(grid, nodes)
     rng = np.random.default_rng(0)
     for side in (-1, 1):
         for heading in (
@@ -52,7 +55,9 @@ def _axes(grid: Grid) -> list[Floats]:
     ][::-1]
 
 
-def _organs(grid: Grid) -> tuple[Floats, NDArray[np.bool_]]:
+def _organs(
+    grid: Grid, nodes: Sequence[tuple[Sequence[float], Sequence[float]]]
+) -> tuple[Floats, NDArray[np.bool_]]:
     x, y, z = _axes(grid)
 
     def inside(centre: Sequence[float], radii: Sequence[float]) -> Any:
@@ -80,8 +85,17 @@ def _organs(grid: Grid) -> tuple[Floats, NDArray[np.bool_]]:
         (inside((0, 4), (165, 124)), FAT),
         (inside((0, 4), (153, 114)), MUSCLE),
         (ribs, BONE),
+        (inside((0, -25), (27, 72)) & (z > -90), FAT),
+        (inside((20, -34, -44), (54, 45, 53)), BLOOD - 50),
         (inside((0, 62), (19, 17)) & (z % 26 < 21), BONE / 2),
-        (inside((14, 30), (12, 12)) & (z < 70), 190),
+        (inside((0, 88), (17, 17)), BONE),
+        (inside((0, 87), (9, 9)), MUSCLE),
+        (inside((14, 30), (12, 12)) & (z < 70), BLOOD),
+        (inside((4, -46), (15, 15)) & (z > -20) & (z < 85), BLOOD),
+        *(
+            (inside(centre_lps, np.divide(axes_mm, 2).tolist()), NODE)
+            for centre_lps, axes_mm in nodes
+        ),
         (lungs, LUNG),
         (inside((0, -2), (8, 9)) & (z > 35), AIR),
     ):

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydicom import Dataset
 
-from cadnode.domain.change import Change
+from cadnode.domain.change import Change, Comparison
 from cadnode.errors import CadnodeError, describe
 from cadnode.imaging.identity import moment, not_the_same_patient, parse_date, text
 from cadnode.node.pairing import pair
@@ -18,6 +18,8 @@ from cadnode.results.report import Analysis, Report, TaskReport, tracking_uid
 
 # By study UID: what this node has reported there, as `summary` lists findings.
 Reported = Callable[[str], list[dict[str, Any]]]
+# Where today's scan is partial itself, an earlier one with this share of it ends the search.
+ENOUGH = 0.8
 
 
 class OutOfTime(BaseException):
@@ -53,43 +55,55 @@ def followed_up(
     """
     if not report.analyses:
         return report
-    done: dict[int, TaskReport] = {}
-    why = "No earlier chest CT of this patient was found."
+    done: dict[Analysis, Analysis] = {}
+    why = "No earlier CT of this patient and body part was found."
     try:
         with time_limit(seconds):
-            for i, prior in _choose(report, priors).items():
+            for (i, now), prior in _choose(report, priors).items():
                 try:
-                    done[i] = _compared(report, i, prior, tasks[i], reported)
+                    comparison = _compared(report, i, now, prior, tasks[i], reported)
+                    done[now] = replace(now, comparison=comparison)
                 except CadnodeError as error:
-                    done[i] = replace(report.tasks[i], why_no_comparison=str(error))
+                    done[now] = replace(now, why_no_comparison=str(error))
     except OutOfTime as error:
         why = str(error)
     except Exception as error:
         why = describe(error)
-    outcomes = (
-        done.get(i) or (replace(task, why_no_comparison=why) if task.analysis else task)
-        for i, task in enumerate(report.tasks)
-    )
-    return replace(report, tasks=tuple(outcomes))
+
+    def followed(task: TaskReport) -> TaskReport:
+        analyses = (done.get(a) or replace(a, why_no_comparison=why) for a in task.analyses)
+        return replace(task, analyses=tuple(analyses))
+
+    return replace(report, tasks=tuple(map(followed, report.tasks)))
 
 
-def _choose(report: Report, priors: Iterable[Report]) -> dict[int, Report]:
-    """For each task: the latest with the whole organ, or else the one with the most of it."""
+def _choose(report: Report, priors: Iterable[Report]) -> dict[tuple[int, Analysis], Report]:
+    """For each analysis, with its task's place: the latest that shows enough, or else the most."""
 
-    def worth(prior: Report, i: int) -> float:
-        analysis = prior.tasks[i].analysis
-        if not analysis or _mismatch(report.header, prior.header):
-            return -1
-        return analysis.search.organ_ml if analysis.search.partial else math.inf
+    def worth(i: int, now: Analysis, prior: Report) -> float:
+        earlier = _counterpart(now, prior.tasks[i])
+        return -1 if not earlier or _mismatch(report.header, prior.header) else _worth(now, earlier)
 
-    chosen: dict[int, Report] = {}
+    chosen: dict[tuple[int, Analysis], Report] = {}
     for prior in priors:
-        for i, task in enumerate(report.tasks):
-            if task.analysis and (i not in chosen or worth(prior, i) > worth(chosen[i], i)):
-                chosen[i] = prior
-        if all(worth(each, i) == math.inf for i, each in chosen.items()):
+        for key in ((i, now) for i, task in enumerate(report.tasks) for now in task.analyses):
+            if key not in chosen or worth(*key, prior) > worth(*key, chosen[key]):
+                chosen[key] = prior
+        if all(worth(*key, each) == math.inf for key, each in chosen.items()):
             break
     return chosen
+
+
+def _counterpart(now: Analysis, earlier: TaskReport) -> Analysis | None:
+    return max(earlier.analyses, key=lambda each: _worth(now, each), default=None)
+
+
+def _worth(now: Analysis, earlier: Analysis) -> float:
+    """How much it shows of what today's series is mainly of; infinite if that is enough."""
+    region = max(now.regions, key=now.search.coverage, default=None)
+    today, then = now.search.coverage(region), earlier.search.coverage(region)
+    enough = then.whole or (not today.whole and then.ml > ENOUGH * today.ml)
+    return math.inf if enough else then.ml
 
 
 def _mismatch(now: Dataset | None, prior: Dataset | None) -> str | None:
@@ -104,14 +118,13 @@ def _mismatch(now: Dataset | None, prior: Dataset | None) -> str | None:
 
 
 def _compared(
-    report: Report, i: int, prior: Report, task: LoadedTask, reported: Reported
-) -> TaskReport:
-    now, earlier = report.tasks[i].analysis, prior.tasks[i].analysis
+    report: Report, i: int, now: Analysis, prior: Report, task: LoadedTask, reported: Reported
+) -> Comparison:
+    earlier = _counterpart(now, prior.tasks[i])
     if reason := _mismatch(report.header, prior.header):
         raise CadnodeError(reason)
     if not earlier:
         raise CadnodeError(f"The earlier scan could not be analysed. {prior.tasks[i].why_not}")
-    assert now
     today, then = (
         parse_date(text(each.header, "StudyDate")) if each.header else None
         for each in (report, prior)
@@ -119,7 +132,7 @@ def _compared(
     comparison = pair(task, now, earlier, (today, then))
     known = reported(text(prior.header, "StudyInstanceUID")) if prior.header else []
     changes = tuple(_tracked(change, task, earlier, known) for change in comparison.changes)
-    return replace(report.tasks[i], comparison=replace(comparison, changes=changes))
+    return replace(comparison, changes=changes)
 
 
 def _tracked(

@@ -83,7 +83,11 @@ def pair(
     changes = tuple(
         change(finding, matches[i], partners.get(i)) for i, finding in enumerate(findings)
     )
-    unlisted = tuple(fate(finding) for finding in earlier if finding not in partners.values())
+    unlisted = tuple(
+        fate(finding)
+        for finding in earlier
+        if finding not in partners.values() and finding.region in (None, *now.regions)
+    )
     return Comparison(prior.volume, dates[1], changes, unlisted)
 
 

@@ -13,15 +13,14 @@ from cadnode.domain.findings import Subject
 from cadnode.domain.rules import SeriesRules
 from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError, describe
-from cadnode.imaging.choice import PassedOver, gather_stacks, passed_over, rank_stacks
+from cadnode.imaging.choice import gather_stacks
 from cadnode.imaging.frames import read_headers, stored_at
 from cadnode.imaging.identity import study_key
 from cadnode.imaging.pixels import decode
-from cadnode.imaging.stacks import Stack, series_name
 from cadnode.node.remote import RemoteFinder
-from cadnode.results.report import Analysis, Report, TaskReport
+from cadnode.node.selection import analyse_alone, analyse_series
+from cadnode.results.report import Report, TaskReport
 
-MAX_REASONS = 5
 FAINT = 0.001
 
 
@@ -44,9 +43,12 @@ def load_tasks(config: Config, *, organ_mask: bool = True) -> list[LoadedTask]:
             settings.min_score,
             settings.max_findings,
             organ_mask,
+            settings.min_short_axis_mm,
         )
         load = partial(RemoteFinder, dask, name) if dask else task.load
-        keen = cache(partial(load, replace(options, min_score=FAINT, organ_mask=False)))
+        keen = cache(
+            partial(load, replace(options, min_score=FAINT, organ_mask=False, min_short_axis_mm=0))
+        )
         rules = settings.series if organ_mask else replace(settings.series, min_images=1)
         tasks.append(LoadedTask(task.SUBJECT, rules, load(options), keen))
     return tasks
@@ -58,7 +60,7 @@ def not_analysed(subjects: Iterable[Subject], reason: str, header: Dataset | Non
 
 def analyse_volume(volume: Volume, tasks: Sequence[LoadedTask]) -> Report:
     def run(task: LoadedTask) -> TaskReport:
-        return TaskReport(task.subject, Analysis(task.finder.find(volume), volume))
+        return analyse_alone(task.subject, task.finder, volume)
 
     return Report(_each(tasks, run, contain_crashes=True))
 
@@ -78,8 +80,14 @@ def analyse_study(
             subjects, f"The images are of {studies} studies or patients; give each its own folder."
         )
     stacks, unusable = gather_stacks(headers)
-    decode_once = lru_cache(maxsize=len(tasks))(decode)
-    reports = _each(tasks, lambda task: _run(task, stacks, unusable, decode_once), contain_crashes)
+    decode_once = lru_cache(maxsize=len(tasks) + 1)(decode)
+    reports = _each(
+        tasks,
+        lambda task: analyse_series(
+            task.subject, task.rules, task.finder, stacks, unusable, decode_once
+        ),
+        contain_crashes,
+    )
     return Report(reports, max(headers, key=lambda header: stored_at(header.filename)))
 
 
@@ -99,49 +107,3 @@ def _each(
                 TaskReport(task.subject, why_not=f"The analysis failed: {describe(error)}")
             )
     return tuple(reports)
-
-
-def _run(
-    task: LoadedTask,
-    stacks: list[Stack],
-    unusable: list[PassedOver],
-    decoded: Callable[[Stack], Volume],
-) -> TaskReport:
-    """The first series, in order of preference, that shows all of the organ, or else the most."""
-    ranked, unsuitable = rank_stacks(stacks, task.rules)
-    best: Analysis | None = None
-    failed: dict[Stack, PassedOver] = {}
-    cut_off: set[Stack] = set()
-    for stack in ranked:
-        try:
-            volume = decoded(stack)
-            search = task.finder.find(volume)
-        except NotAnalysableError as error:
-            failed[stack] = passed_over(stack.header, error)
-            continue
-        if not best or not search.partial or search.organ_ml > 1.05 * best.search.organ_ml:
-            best = Analysis(search, volume, stack)
-        if not search.partial:
-            break
-        cut_off.add(stack)
-
-    passed = [*failed.values(), *unsuitable, *unusable]
-    if not best:
-        reasons = [str(each) for each in passed[:MAX_REASONS]]
-        more = [f"And {len(passed) - MAX_REASONS} more."] if len(passed) > MAX_REASONS else []
-        return TaskReport(task.subject, why_not=" ".join(reasons + more), passed_over=tuple(passed))
-    assert best.stack
-    for stack in ranked:
-        if stack is not best.stack and stack not in failed:
-            why = (
-                "shows as much or more of the organ"
-                if stack in cut_off
-                else "is as thin or thinner, and ranks higher"
-            )
-            passed.append(
-                passed_over(
-                    stack.header,
-                    f"{series_name(best.stack.header)} was analysed instead: it {why}.",
-                )
-            )
-    return TaskReport(task.subject, best, passed_over=tuple(passed))

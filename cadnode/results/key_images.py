@@ -5,6 +5,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pydicom import Dataset
 
+from cadnode.domain.volume import Grid
 from cadnode.imaging.identity import text
 from cadnode.results import wording
 from cadnode.results.provenance import new_instance
@@ -30,9 +31,9 @@ COLUMNS = {
     "No.": 0,
     "Site": 46,
     "Image": 185,
-    "Axes": 410,
-    "Mean diameter": 550,
-    "Volume": 790,
+    "Axes": 390,
+    "Size": 520,
+    "Volume": 800,
     "Confidence": 905,
 }
 
@@ -94,7 +95,7 @@ def key_images(report: Report, title: str, series_number: int) -> list[Dataset]:
         )
         # A page has several panels, so a viewer must not put its own letters around it.
         capture.PatientOrientation = []
-        capture.BodyPartExamined, capture.BurnedInAnnotation = "CHEST", "NO"
+        capture.BodyPartExamined, capture.BurnedInAnnotation = report.body_part, "NO"
         capture.ImageComments = wording.notice(report)
         captures.append(capture)
     return captures
@@ -116,12 +117,13 @@ def _summary_page(report: Report, title: str) -> Image.Image:
     for task in report.tasks:
         page.paragraph(task.subject.title, 17, GREY)
         page.paragraph(
-            wording.outcome_sentence(task), 22, WHITE if task.analysis else AMBER, right=right
+            wording.outcome_sentence(task), 22, WHITE if task.analyses else AMBER, right=right
         )
-        if task.analysis and task.analysis.stack:
-            page.paragraph(wording.analysed(task.analysis.stack), 16, GREY, right=right)
+        for line in wording.analysed(task):
+            page.paragraph(line, 16, GREY, right=right)
+        compared = all(each.comparison for each in task.analyses)
         for line in wording.follow_up(task):
-            page.paragraph(line, 17, WHITE if task.comparison else AMBER, right=right)
+            page.paragraph(line, 17, WHITE if compared else AMBER, right=right)
         for limitation in task.limitations:
             page.paragraph(limitation, 17, AMBER, right=right)
         page.y += 14
@@ -175,7 +177,7 @@ def _finding_page(report: Report, entry: Entry) -> Image.Image:
         "Axial, unmarked": close,
         "Whole slice": whole,
     }
-    page = Page(2 * HEIGHT)
+    page = Page(3 * HEIGHT)
     page.paragraph(
         f"{entry.label}: {wording.site(entry).lower()}, {wording.size(entry.finding)}", 26, ink
     )
@@ -197,14 +199,29 @@ def _finding_page(report: Report, entry: Entry) -> Image.Image:
         page.draw.text((MARGIN + left, page.y), name, GREY, font(15))
         page.paragraph(value, 17, left=MARGIN + left + 112)
     page.y = max(page.y, top + 2 * PANEL + 22)
+    if entry.finding.surest_view:
+        _surest_view(page, entry, entry.finding.surest_view)
     if entry.change:
         _then_and_now(page, entry, close)
     page.paragraph(" ".join(report.task_of(entry).limitations), 15, AMBER)
     return page.finish(wording.notice(report))
 
 
+def _surest_view(page: Page, entry: Entry, cube: Grid) -> None:
+    """The three oblique planes that the classifier saw together, and was surest of."""
+    centre_lps, field_mm = cube.corners_lps.mean(axis=0), cube.spacing_mm[0] * cube.shape[0]
+    z, y, x = (cube.steps_lps / cube.spacing_mm).T
+    for i, directions in enumerate(((x, y), (x, z), (y, z))):
+        view = View(centre_lps, *directions, float(field_mm), PANEL)
+        picture = view.picture(entry.analysis.volume, entry.subject.window_hu)
+        view.outline(picture, entry.finding.mask, colour(entry.number))
+        view.frame(picture, f"Surest view, oblique plane {i + 1}")
+        page.picture.paste(picture, (MARGIN + i * (PANEL + 12), page.y))
+    page.y += PANEL + 12
+
+
 def _then_and_now(page: Page, entry: Entry, close: View) -> None:
-    change, comparison, top, left = entry.change, entry.comparison, page.y, MARGIN
+    change, comparison, top, left = entry.change, entry.analysis.comparison, page.y, MARGIN
     assert change and comparison
     if change.place_lps is not None:
         then = View(
@@ -226,14 +243,15 @@ def _then_and_now(page: Page, entry: Entry, close: View) -> None:
 
 def _facts(entry: Entry) -> dict[str, str]:
     measured = entry.finding.measurements
-    band = entry.subject.size_band(measured.mean_diameter_mm)
+    band, by_short_axis = entry.subject.size_band(measured), entry.subject.grows_by_short_axis
+    size = f"{'Short' if by_short_axis else 'Mean'} {entry.subject.size_mm(measured):.1f} mm"
     return {
         "Site": wording.site(entry),
         "Image": wording.location(entry),
         "Axes": wording.size(entry.finding),
-        "Mean diameter": f"{measured.mean_diameter_mm:.1f} mm" + (f" ({band})" if band else ""),
+        "Size": f"{size} ({band})" if band else size,
         "Volume": f"{measured.volume_mm3:.0f} mm3",
         "Mean density": f"{measured.mean_hu:.0f} HU",
-        "Type": wording.kind(entry) or "uncertain",
+        **({} if entry.subject.in_soft_tissue else {"Type": wording.kind(entry) or "uncertain"}),
         "Confidence": f"{wording.confidence_percent(entry)}%",
     }

@@ -36,8 +36,8 @@ def listing(report: Report, *, candidates: bool) -> dict[str, Any]:
                 "centre_lps_mm": mark.centre_lps.tolist(),
             }
             for task in report.tasks
-            if task.analysis
-            for mark in task.analysis.search.candidates
+            for analysis in task.analyses
+            for mark in analysis.search.candidates
         ]
     return listed
 
@@ -47,13 +47,22 @@ def _series_uid(analysis: Analysis | None) -> str | None:
 
 
 def _task(task: TaskReport) -> dict[str, Any]:
+    first = task.analyses[0] if task.analyses else None
     return {
         "outcome": task.outcome.value,
         "reason": task.reason,
         "headline": wording.headline(task),
         "limitations": task.limitations,
-        "model": task.analysis.search.model_version if task.analysis else None,
-        "series_uid": _series_uid(task.analysis),
+        "model": first.search.model_version if first else None,
+        "series_uid": _series_uid(first),
+        "regions": {
+            region.name: {
+                "series_uid": _series_uid(each),
+                "whole": each.search.coverage(region).whole,
+            }
+            for each in task.analyses
+            for region in each.regions
+        },
         "comparison": _comparison(task),
         "passed_over": [
             {"series_uid": each.series_uid, "reason": str(each)} for each in task.passed_over
@@ -74,6 +83,7 @@ def _lesion(finding: Finding) -> dict[str, Any]:
         "centre_lps_mm": measured.centre_lps.tolist(),
         **{name: getattr(measured, name) for name in sizes},
         "side": finding.side,
+        "region": finding.region.name if finding.region else None,
         **{trait.key: trait.value for trait in finding.traits},
     }
 
@@ -90,7 +100,7 @@ def _finding(entry: Entry) -> dict[str, Any]:
         "number": entry.number,
         **_tracked(entry),
         **_lesion(entry.finding),
-        "size_band": entry.subject.size_band(entry.finding.measurements.mean_diameter_mm),
+        "size_band": entry.subject.size_band(entry.finding.measurements),
         "series_uid": _series_uid(entry.analysis),
         "image_uid": frame.uid if frame else None,
         "image_number": frame.image_number if frame else None,
@@ -100,15 +110,15 @@ def _finding(entry: Entry) -> dict[str, Any]:
 
 
 def _comparison(task: TaskReport) -> dict[str, Any] | None:
-    if not (comparison := task.comparison):
-        return {"made": False, "reason": task.why_no_comparison} if task.why_no_comparison else None
+    made = [each.comparison for each in task.analyses if each.comparison]
+    if not made:
+        why = next((each.why_no_comparison for each in task.analyses), None)
+        return {"made": False, "reason": why} if why else None
     unlisted = [
         _lesion(each.earlier) | {"change": each.trend, "change_reason": each.why}
+        for comparison in made
         for each in comparison.unlisted
         if each.earlier
     ]
-    return {
-        "made": True,
-        "study_date": comparison.study_date and str(comparison.study_date),
-        "earlier_only": unlisted,
-    }
+    day = made[0].study_date
+    return {"made": True, "study_date": day and str(day), "earlier_only": unlisted}

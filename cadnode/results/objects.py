@@ -68,7 +68,10 @@ def _datasets(
         segments |= {entry.number: (seg, segment) for segment, entry in enumerate(entries, 1)}
         yield "seg", seg
         if "gsps" in kinds:
-            yield "gsps", presentation_state(entries, first + PRESENTATION + 2 * i)
+            yield (
+                "gsps",
+                presentation_state(entries, report.body_part, first + PRESENTATION + 2 * i),
+            )
     if report.entries:
         yield "sr", measurement_report(report, segments, first + MEASUREMENTS)
         if "kos" in kinds:

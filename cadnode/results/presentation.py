@@ -16,12 +16,13 @@ from cadnode.results.style import colour
 CLEARANCE_MM = 5
 
 
-def presentation_state(entries: list[Entry], series_number: int) -> Dataset:
+def presentation_state(entries: list[Entry], body_part: str, series_number: int) -> Dataset:
     """Circles and numbers each finding of one series on the image where it was measured."""
     layer = pr.GraphicLayer("CAD", 1, wording.NOTICE, hd.color.CIELabColor.from_rgb(*colour(1)))
     sources = {entry.frame.uid: _source(entry.frame) for entry in entries}
     frame = entries[0].frame
-    level, width = entries[0].subject.window_hu
+    # An image has one window: that of its first finding.
+    windows = {entry.frame.uid: entry.subject.window_hu for entry in reversed(entries)}
     slope, intercept = decimals(frame.slope, frame.intercept)
     state = pr.GrayscaleSoftcopyPresentationState(
         referenced_images=list(sources.values()),
@@ -32,10 +33,18 @@ def presentation_state(entries: list[Entry], series_number: int) -> Dataset:
             _annotation(entry, sources[entry.frame.uid], layer) for entry in entries
         ],
         modality_lut_transformation=hd.ModalityLUTTransformation(intercept, slope, "HU"),
-        voi_lut_transformations=[pr.SoftcopyVOILUTTransformation(level, width)],
+        voi_lut_transformations=[
+            pr.SoftcopyVOILUTTransformation(
+                *window_hu,
+                referenced_images=hd.ReferencedImageSequence(
+                    [sources[uid] for uid in sources if windows[uid] == window_hu]
+                ),
+            )
+            for window_hu in dict.fromkeys(windows.values())
+        ],
         **new_instance(series_number),
     )
-    state.BodyPartExamined = "CHEST"
+    state.BodyPartExamined = body_part
     classes = {entry.frame.uid: entry.frame.header.SOPClassUID for entry in entries}
     for item in state.iterall():
         if item.keyword == "ReferencedImageSequence":

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from cadnode.domain.change import Change, Comparison
-from cadnode.domain.findings import Finding, Outcome, Search, Subject
+from cadnode.domain.findings import Finding, Outcome, Region, Search, Subject, Term
 from cadnode.domain.volume import Volume
 from cadnode.imaging.choice import PassedOver
 from cadnode.imaging.frames import Frame
@@ -22,6 +22,11 @@ class Analysis:
     volume: Volume
     # None where the input was not DICOM.
     stack: Stack | None = None
+    # The task's regions for which this is the best series.
+    regions: tuple[Region, ...] = ()
+    # Both are None where no comparison was asked for.
+    comparison: Comparison | None = None
+    why_no_comparison: str | None = None
 
     @property
     def slice_mm(self) -> float:
@@ -40,31 +45,49 @@ def tracking_uid(subject: Subject, analysis: Analysis, finding: Finding) -> str:
 @dataclass(frozen=True, eq=False)
 class TaskReport:
     subject: Subject
-    analysis: Analysis | None = None
+    # One, unless the task's regions lie in different series.
+    analyses: tuple[Analysis, ...] = ()
     why_not: str | None = None
     passed_over: tuple[PassedOver, ...] = ()
-    # Both are None where no comparison was asked for.
-    comparison: Comparison | None = None
-    why_no_comparison: str | None = None
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for each in self.analyses for finding in each.search.findings]
 
     @property
     def outcome(self) -> Outcome:
-        if not self.analysis:
+        if not self.analyses:
             return Outcome.NOT_ANALYSED
-        return Outcome.FINDINGS if self.analysis.search.findings else Outcome.NONE_FOUND
+        return Outcome.FINDINGS if self.findings else Outcome.NONE_FOUND
+
+    @property
+    def partial(self) -> str | None:
+        """Why the outcome does not hold for all that the task looks at."""
+        searched = {r: each.search.coverage(r) for each in self.analyses for r in each.regions}
+        lines = [each.search.partial for each in self.analyses]
+        lines += [
+            f"Only part of the {region.name} is in the images."
+            if region in searched
+            else f"The {region.name} was not searched: no usable series shows it."
+            for region in self.subject.regions
+            if searched and not (region in searched and searched[region].whole)
+        ]
+        return " ".join(filter(None, lines)) or None
+
+    @property
+    def caveat(self) -> str | None:
+        return self.analyses[0].search.caveat if self.analyses else None
 
     @property
     def reason(self) -> str | None:
-        """Why it was not analysed, or why the outcome does not hold for the whole organ."""
-        return self.analysis.search.partial if self.analysis else self.why_not
+        return self.partial if self.analyses else self.why_not
 
     @property
     def limitations(self) -> list[str]:
-        if not self.analysis:
-            return []
-        search, stack = self.analysis.search, self.analysis.stack
-        lossy = "The images went through lossy compression." if stack and stack.lossy else None
-        return [line for line in (search.partial, *search.limitations, lossy) if line]
+        lines = [self.partial, *(x for each in self.analyses for x in each.search.limitations)]
+        if any(each.stack and each.stack.lossy for each in self.analyses):
+            lines.append("The images went through lossy compression.")
+        return list(dict.fromkeys(filter(None, lines)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,15 +98,16 @@ class Entry:
     subject: Subject
     analysis: Analysis
     finding: Finding
-    comparison: Comparison | None
 
     @property
     def change(self) -> Change | None:
-        return (
-            self.comparison.changes[self.analysis.search.findings.index(self.finding)]
-            if self.comparison
-            else None
-        )
+        if not (comparison := self.analysis.comparison):
+            return None
+        return comparison.changes[self.analysis.search.findings.index(self.finding)]
+
+    @property
+    def site(self) -> Term:
+        return self.finding.region.site if self.finding.region else self.subject.site
 
     @property
     def tracking_uid(self) -> str:
@@ -108,6 +132,11 @@ class Entry:
         return self.analysis.stack.frame_at(self.finding.measurements.long_axis_lps[0])
 
 
+def largest_first(entries: list[Entry]) -> list[Entry]:
+    """The order to paint in: where two tasks outline one place, both findings stay in sight."""
+    return sorted(entries, key=lambda entry: -entry.finding.measurements.volume_mm3)
+
+
 @dataclass(frozen=True, eq=False)
 class Report:
     tasks: tuple[TaskReport, ...]
@@ -117,19 +146,26 @@ class Report:
     @cached_property
     def entries(self) -> list[Entry]:
         found = [
-            (t.subject, t.analysis, f, t.comparison)
-            for t in self.tasks
-            if t.analysis
-            for f in t.analysis.search.findings
+            (task.subject, analysis, finding)
+            for task in self.tasks
+            for analysis in task.analyses
+            for finding in analysis.search.findings
         ]
         return [Entry(number, *each) for number, each in enumerate(found, 1)]
 
     @cached_property
     def analyses(self) -> list[Analysis]:
         """One for each analysed volume."""
-        return list(
-            {task.analysis.volume: task.analysis for task in self.tasks if task.analysis}.values()
-        )
+        first: dict[Volume, Analysis] = {}
+        for each in (each for task in self.tasks for each in task.analyses):
+            first.setdefault(each.volume, each)
+        return list(first.values())
+
+    @property
+    def body_part(self) -> str:
+        """Tasks without regions look at the chest."""
+        regions = [r for task in self.tasks for each in task.analyses for r in each.regions]
+        return "".join(sorted({region.body_part for region in regions}, reverse=True)) or "CHEST"
 
     @property
     def header(self) -> Dataset | None:
@@ -140,8 +176,9 @@ class Report:
         """Stands for the analysed images, or for the reason that there were none."""
         parts: list[str] = []
         for task in self.tasks:
-            stack = task.analysis.stack if task.analysis else None
-            parts += sorted(frame.uid for frame in stack.frames) if stack else [task.why_not or ""]
+            stacks = [each.stack for each in task.analyses if each.stack]
+            uids = sorted(frame.uid for stack in stacks for frame in stack.frames)
+            parts += uids or [task.why_not or ""]
         return digest(parts)
 
     @property
@@ -153,9 +190,7 @@ class Report:
     def missing(self) -> str | None:
         """What is amiss with a series that is worth waiting for, being larger than any analysed."""
         for task in self.tasks:
-            analysed = (
-                len(task.analysis.stack.frames) if task.analysis and task.analysis.stack else 0
-            )
+            analysed = min((len(a.stack.frames) for a in task.analyses if a.stack), default=0)
             for passed in task.passed_over:
                 if passed.incomplete_with > analysed:
                     return str(passed)
@@ -171,6 +206,6 @@ class Report:
         """The analysed grid, where a voxel's value is its finding's number."""
         grid = analysis.volume.grid
         labels = np.zeros(grid.shape, np.min_scalar_type(len(self.entries)))
-        for entry in self.entries_on(analysis):
+        for entry in largest_first(self.entries_on(analysis)):
             labels[tuple(entry.index_zyx.T)] = entry.number
         return Volume(labels, grid)

@@ -13,7 +13,7 @@ from cadnode.imaging.frames import Frame
 from cadnode.imaging.stacks import Stack
 from cadnode.results import wording
 from cadnode.results.provenance import code, decimals, frame_stand_in, new_instance
-from cadnode.results.report import Entry
+from cadnode.results.report import Entry, largest_first
 from cadnode.results.style import colour
 
 
@@ -54,8 +54,8 @@ def segmentation(entries: list[Entry], series_number: int) -> hd.seg.Segmentatio
 def _planes(entries: list[Entry], stack: Stack) -> dict[int, NDArray[np.uint8]]:
     """The label image of each frame that holds a finding, by the frame's index in the stack."""
     planes: dict[int, NDArray[np.uint8]] = {}
-    for number, entry in enumerate(entries, 1):
-        index = entry.index_zyx
+    for entry in largest_first(entries):
+        number, index = entries.index(entry) + 1, entry.index_zyx
         # With uneven steps, each frame shows the slice nearest to it.
         shown = {
             int(i): round(stack.slice_of_frame[i])
@@ -81,7 +81,7 @@ def _segment(number: int, entry: Entry) -> hd.seg.SegmentDescription:
         ),
         tracking_uid=entry.tracking_uid,
         tracking_id=entry.label,
-        anatomic_regions=[code(entry.subject.site)],
+        anatomic_regions=[code(entry.site)],
         display_color=hd.color.CIELabColor.from_rgb(*colour(entry.number)),
     )
 

@@ -52,8 +52,9 @@ def measurement_report(
     groups: list[Any] = []
     for entry in report.entries:
         task = report.task_of(entry)
-        notes = [*wording.follow_up(task)[:1], *task.limitations, wording.notice(report)]
-        groups += [_calipers(entry), _volumetric(entry, *segments[entry.number], " ".join(notes))]
+        notes = wording.compared_with(task, entry.analysis), *task.limitations
+        comment = " ".join(filter(None, (*notes, wording.notice(report))))
+        groups += [_calipers(entry), _volumetric(entry, *segments[entry.number], comment)]
     content = sr.MeasurementReport(
         observation_context=_observer(),
         procedure_reported=CT_PROCEDURE,
@@ -108,16 +109,17 @@ def _paragraphs(report: Report) -> Iterator[sr.ContentItem]:
         yield sr.TextContentItem(
             codes.DCM.Finding, f"{task.subject.title}: {wording.outcome_sentence(task)}", CONTAINS
         )
-        if task.analysis and task.analysis.stack:
-            yield sr.TextContentItem(
-                codes.DCM.Comment, wording.analysed(task.analysis.stack), CONTAINS
-            )
         changes = [
             f"{entry.label}: {wording.change(entry)}"
             for entry in report.entries
             if entry.subject is task.subject and entry.change
         ]
-        for line in (*wording.follow_up(task), *changes, *task.limitations):
+        for line in (
+            *wording.analysed(task),
+            *wording.follow_up(task),
+            *changes,
+            *task.limitations,
+        ):
             yield sr.TextContentItem(codes.DCM.Comment, line, CONTAINS)
     yield sr.CodeContentItem(
         codes.DCM.CADProcessingAndFindingsSummary, _processing_summary(report), CONTAINS
@@ -137,11 +139,7 @@ def _processing_summary(report: Report) -> Code:
 
 
 def _site(entry: Entry) -> list[sr.FindingSite]:
-    return [
-        sr.FindingSite(
-            code(entry.subject.site), laterality=LATERALITY.get(entry.finding.side or "")
-        )
-    ]
+    return [sr.FindingSite(code(entry.site), laterality=LATERALITY.get(entry.finding.side or ""))]
 
 
 def _calipers(entry: Entry) -> sr.MeasurementsAndQualitativeEvaluations:
@@ -201,7 +199,7 @@ def _volumetric(
     )
     texts = (
         (CHANGE, wording.change(entry)),
-        (codes.DCM.SizeDescriptor, entry.subject.size_band(measured.mean_diameter_mm)),
+        (codes.DCM.SizeDescriptor, entry.subject.size_band(measured)),
         (
             codes.DCM.ImpressionDescription,
             f"{wording.site(entry)}, {wording.location(entry)}. {comment}",

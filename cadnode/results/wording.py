@@ -4,8 +4,8 @@ from cadnode import __version__
 from cadnode.domain.change import Trend, volume_change
 from cadnode.domain.findings import Finding, Outcome
 from cadnode.imaging.frames import integer
-from cadnode.imaging.stacks import Stack, series_name
-from cadnode.results.report import Entry, Report, TaskReport
+from cadnode.imaging.stacks import series_name
+from cadnode.results.report import Analysis, Entry, Report, TaskReport
 
 NOTICE = "Machine output, not for diagnosis on its own."
 # The longest value of a LO element.
@@ -13,7 +13,7 @@ MAX_DESCRIPTION = 64
 
 
 def versions(report: Report) -> list[str]:
-    models = [task.analysis.search.model_version for task in report.tasks if task.analysis]
+    models = [each.search.model_version for task in report.tasks for each in task.analyses]
     return [f"cadnode {__version__}", *dict.fromkeys(models)]
 
 
@@ -21,62 +21,74 @@ def notice(report: Report) -> str:
     return f"{NOTICE} Made by {', model '.join(versions(report))}."
 
 
-def headline(task: TaskReport) -> str:
+def headline(task: TaskReport, *, brief: bool = False) -> str:
     """A few words for the study list."""
-    if not task.analysis:
+    if not task.analyses:
         return f"{task.subject.noun}s not analysed"
-    findings = task.analysis.search.findings
+    findings = task.findings
     words = task.subject.count(len(findings))
-    if findings:
-        largest_mm = max(finding.measurements.mean_diameter_mm for finding in findings)
+    if findings and not brief:
+        largest_mm = max(task.subject.size_mm(finding.measurements) for finding in findings)
         words += f", {'largest ' if len(findings) > 1 else ''}{largest_mm:.0f} mm"
-    trends = [change.trend for change in task.comparison.changes] if task.comparison else []
+    trends = [c.trend for a in task.analyses if a.comparison for c in a.comparison.changes]
     words += "".join(
         f", {trends.count(trend)} {trend}" for trend in (Trend.NEW, Trend.GROWN) if trend in trends
     )
-    if task.analysis.search.partial:
+    if task.caveat:
+        # It claims nothing about what it did not mark, in view or not.
+        return words if findings else f"{words} marked"
+    if task.partial:
         return f"{words} in partial view"
     return words if findings else f"{words} found"
 
 
 def series_description(report: Report, kind: str, *, revised: bool) -> str:
+    """Where it is too long, sizes go, and then whole tasks: half a headline could mislead."""
     start = " ".join(filter(None, ("CAD", "revised" if revised else None, kind)))
-    words = f"{start}: {'; '.join(headline(task) for task in report.tasks)}"
-    return words if len(words) <= MAX_DESCRIPTION else words[: MAX_DESCRIPTION - 3] + "..."
+    full, brief = ([headline(task, brief=b) for task in report.tasks] for b in (False, True))
+    choices = [full, full[:1] + brief[1:], brief]
+    choices += [[*brief[:count], "..."] for count in reversed(range(len(brief)))]
+    lines = (f"{start}: {'; '.join(parts)}" for parts in choices)
+    return next(line for line in lines if len(line) <= MAX_DESCRIPTION)
 
 
 def outcome_sentence(task: TaskReport) -> str:
     if task.outcome is Outcome.NOT_ANALYSED:
         return f"Not analysed, because: {task.why_not}"
-    assert task.analysis
     if task.outcome is Outcome.FINDINGS:
-        return f"{task.subject.count(len(task.analysis.search.findings))} found."
-    if task.analysis.search.partial:
-        return "None found in the part that is in the images. The rest was not examined."
-    return "None found."
+        return f"{task.subject.count(len(task.findings))} found."
+    words = (
+        "None found in the part that is in the images. The rest was not examined."
+        if task.partial
+        else "None found."
+    )
+    return f"{words} {task.caveat}" if task.caveat else words
 
 
 def follow_up(task: TaskReport) -> list[str]:
     """What the scan was compared with, and what became of the earlier findings that
     are not listed.
     """
-    if not (comparison := task.comparison):
-        return [f"No comparison: {task.why_no_comparison}"] if task.why_no_comparison else []
-    lines = [
-        "Compared with the "
-        f"{f'CT of {comparison.study_date}' if comparison.study_date else 'earlier CT'}."
-    ]
-    for each in comparison.unlisted:
+    lines = [line for each in task.analyses if (line := compared_with(task, each))]
+    for each in (c for a in task.analyses if a.comparison for c in a.comparison.unlisted):
         assert each.earlier
         what = " ".join(filter(None, (each.earlier.side, task.subject.noun)))
         lines.append(f"The earlier {what} of {size(each.earlier)}: {each.why or 'resolved'}.")
     return lines
 
 
+def compared_with(task: TaskReport, analysis: Analysis) -> str | None:
+    start = f"{_regions(analysis).capitalize()}: " if len(task.analyses) > 1 else ""
+    if comparison := analysis.comparison:
+        day = comparison.study_date
+        return f"{start}Compared with the {f'CT of {day}' if day else 'earlier CT'}."
+    return analysis.why_no_comparison and f"{start}No comparison: {analysis.why_no_comparison}"
+
+
 def change(entry: Entry) -> str | None:
-    if not (found := entry.change) or not entry.comparison:
+    if not (found := entry.change) or not entry.analysis.comparison:
         return None
-    day = entry.comparison.study_date
+    day = entry.analysis.comparison.study_date
     parts = [f"{found.trend.capitalize()}{f': {found.why}' if found.why else ''}."]
     if earlier := found.earlier:
         was = (
@@ -91,11 +103,18 @@ def change(entry: Entry) -> str | None:
     return " ".join(parts)
 
 
-def analysed(stack: Stack) -> str:
-    return (
-        f"{series_name(stack.header)} was analysed: "
-        f"{len(stack.frames)} images of {stack.slice_mm:.3g} mm."
-    )
+def analysed(task: TaskReport) -> list[str]:
+    return [
+        f"{series_name(each.stack.header)} was analysed"
+        f"{f' for the {_regions(each)}' if each.regions else ''}: "
+        f"{len(each.stack.frames)} images of {each.stack.slice_mm:.3g} mm."
+        for each in task.analyses
+        if each.stack
+    ]
+
+
+def _regions(analysis: Analysis) -> str:
+    return " and ".join(region.name for region in analysis.regions)
 
 
 def location(entry: Entry) -> str:
@@ -105,9 +124,7 @@ def location(entry: Entry) -> str:
 
 
 def site(entry: Entry) -> str:
-    return " ".join(
-        filter(None, (entry.finding.side, entry.subject.site.meaning.lower()))
-    ).capitalize()
+    return " ".join(filter(None, (entry.finding.side, entry.site.meaning.lower()))).capitalize()
 
 
 def size(finding: Finding) -> str:

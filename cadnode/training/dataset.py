@@ -3,7 +3,7 @@
 import csv
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -107,23 +107,22 @@ class Case:
 def read_dataset(root: Path) -> list[Case]:
     if not (root / "scans.csv").is_file():
         raise CadnodeError(f"{root} has no scans.csv; make a data set with `cadnode import`.")
-    nodules = _by_series(root / "nodules.csv", _nodule)
+    nodules = by_series(root / "nodules.csv", _nodule)
     reference = read_spheres(root / "annotations.csv")
     excluded = read_spheres(root / "annotations_excluded.csv")
 
     def case(row: Row) -> Case:
         uid, crop_of = row["seriesuid"], None
         if "crop" in row:
-            stem = root / "crops" / row["split"] / row["crop"]
-            centre_lps = _point(row, "x", "y", "z")
+            image = scan_path(root / "crops" / row["split"], row["crop"])
+            centre_lps = point_of(row, "x", "y", "z")
             crop_of = min(
                 nodules[uid], key=lambda n: float(np.linalg.norm(n.centre_lps - centre_lps))
             )
         else:
-            stem = root / "scans" / (row.get("scan") or row["patient"])
-        image = stem.with_name(f"{stem.name}.nii")
+            image = scan_path(root / "scans", row.get("scan") or row["patient"])
         return Case(
-            image=image if image.exists() else stem.with_name(f"{stem.name}.nii.gz"),
+            image=image,
             patient=row["patient"],
             split=row["split"],
             slice_step_mm=float(row["slice_step_mm"]),
@@ -136,13 +135,20 @@ def read_dataset(root: Path) -> list[Case]:
         )
 
     cases = [*read_table(root / "scans.csv", case), *read_table(root / "crops.csv", case)]
-    splits: dict[str, str] = {}
-    for each in cases:
-        if splits.setdefault(each.patient, each.split) != each.split:
-            raise CadnodeError(
-                f"Patient {each.patient} is in two splits; keep each patient in one."
-            )
+    check_splits((each.patient, each.split) for each in cases)
     return cases
+
+
+def scan_path(folder: Path, name: str) -> Path:
+    plain = folder / f"{name}.nii"
+    return plain if plain.exists() else folder / f"{name}.nii.gz"
+
+
+def check_splits(patients_and_splits: Iterable[tuple[str, str]]) -> None:
+    splits: dict[str, str] = {}
+    for patient, split in patients_and_splits:
+        if splits.setdefault(patient, split) != split:
+            raise CadnodeError(f"Patient {patient} is in two splits; keep each patient in one.")
 
 
 def read_spheres(path: Path) -> dict[str, list[Sphere]]:
@@ -150,16 +156,17 @@ def read_spheres(path: Path) -> dict[str, list[Sphere]]:
 
     def sphere(row: Row) -> Sphere:
         diameter_mm = float(row["diameter_mm"])
-        centre_lps = _point(row, "coordX", "coordY", "coordZ")
+        centre_lps = point_of(row, "coordX", "coordY", "coordZ")
         return Sphere(centre_lps, POINT_DIAMETER_MM if diameter_mm < 0 else diameter_mm)
 
-    return _by_series(path, sphere)
+    return by_series(path, sphere)
 
 
 def read_marks(path: Path) -> dict[str, list[Mark]]:
     """A table in LUNA16's submission format, by series."""
-    return _by_series(
-        path, lambda row: Mark(_point(row, "coordX", "coordY", "coordZ"), float(row["probability"]))
+    return by_series(
+        path,
+        lambda row: Mark(point_of(row, "coordX", "coordY", "coordZ"), float(row["probability"])),
     )
 
 
@@ -186,21 +193,21 @@ def patient_fraction(patient: str, purpose: str) -> float:
     return int.from_bytes(hashlib.sha256(f"{purpose}/{patient}".encode()).digest()[:4]) / 2**32
 
 
-def _by_series(path: Path, parse: Callable[[Row], Parsed]) -> dict[str, list[Parsed]]:
+def by_series(path: Path, parse: Callable[[Row], Parsed]) -> dict[str, list[Parsed]]:
     grouped = defaultdict(list)
     for uid, parsed in read_table(path, lambda row: (row["seriesuid"], parse(row))):
         grouped[uid].append(parsed)
     return grouped
 
 
-def _point(row: Row, *columns: str) -> Floats:
+def point_of(row: Row, *columns: str) -> Floats:
     return np.array([float(row[column]) for column in columns])
 
 
 def _nodule(row: Row) -> Nodule:
     ratings = (row.get(key, "") for key in ("texture", "calcification"))
     return rated(
-        _point(row, "x", "y", "z"), float(row["diameter_mm"]), int(row["readers"]), *ratings
+        point_of(row, "x", "y", "z"), float(row["diameter_mm"]), int(row["readers"]), *ratings
     )
 
 

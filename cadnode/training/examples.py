@@ -1,6 +1,9 @@
 """What to show a network next: real nodules, pasted ones, plain lung, and its own false marks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -42,13 +45,15 @@ class Examples:
         self._solid = np.array([min(nodule.textures, default=2) == 2 for _, nodule in self.nodules])
 
     def nodule(self, rng: Generator) -> tuple[Stored, Nodule]:
-        return self.nodules[_draw(self._weights, rng)]
+        return self.nodules[draw_index(self._weights, rng)]
 
     def donor(self, diameter_mm: float, rng: Generator) -> tuple[Stored, Nodule]:
         """A well-agreed nodule, as near to that size as the data has; a solid one for a mass."""
         distance = np.abs(np.log(self._diameters_mm / min(diameter_mm, 18)))
         weights = self._weights**3 * np.exp(-8 * distance**2)
-        return self.nodules[_draw(weights * (self._solid + 1e-6 if diameter_mm > 25 else 1), rng)]
+        return self.nodules[
+            draw_index(weights * (self._solid + 1e-6 if diameter_mm > 25 else 1), rng)
+        ]
 
     def lung_place(self, rng: Generator, depth_mm: float = 1) -> tuple[Stored, Floats]:
         """A random point in a whole scan, that far inside the lung if the lung has room."""
@@ -64,6 +69,15 @@ class FalseMarks:
 
     # A row: case, x, y, z, diameter in mm, spacing in mm, weight.
     rows: Floats = field(default_factory=lambda: np.empty((0, 7)))
+
+    @classmethod
+    def kept_in(cls, work: Path, mined: Callable[[], Self]) -> Self:
+        """They are mined only if they are not already in the work folder."""
+        path = work / "false-marks.npy"
+        if not path.exists():
+            np.save(work / "partial.npy", mined().rows)
+            (work / "partial.npy").rename(path)
+        return cls(np.load(path))
 
     def mine(
         self,
@@ -101,7 +115,7 @@ class FalseMarks:
         if not len(self.rows):
             stored, centre_lps = examples.lung_place(rng)
             return None, stored, Candidate(centre_lps, 6.0, 0.0, 1.0)
-        row = _draw(self.rows[:, -1], rng)
+        row = draw_index(self.rows[:, -1], rng)
         number, x, y, z, diameter_mm, spacing_mm, _ = self.rows[row]
         return (
             row,
@@ -110,7 +124,7 @@ class FalseMarks:
         )
 
 
-def _draw(weights: Floats, rng: Generator) -> int:
+def draw_index(weights: Floats, rng: Generator) -> int:
     total = np.cumsum(weights)
     return int(np.searchsorted(total, rng.random() * total[-1]))
 

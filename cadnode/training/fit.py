@@ -1,5 +1,6 @@
 """The training loop: seeded, resumable, and ending with a running average of the weights."""
 
+import json
 import logging
 import time
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from cadnode.analysis.layers import Network, on_device
+from cadnode.analysis.model_folder import CARD
+from cadnode.errors import CadnodeError
 from cadnode.training.examples import FalseMarks
 from cadnode.training.progress import track
 
@@ -110,3 +113,19 @@ def fit(
             losses.clear()
     network.load_state_dict(average.module.state_dict())
     return network.eval()
+
+
+def work_folder(out: Path, facts: dict[str, Any]) -> Path:
+    """Where a run keeps what it needs to go on after an interruption."""
+    if (out / CARD).exists() and not (out / "work").exists():
+        raise CadnodeError(f"{out} already holds a model; choose another --out.")
+    work = out / "work"
+    if not work.exists():
+        work.mkdir(parents=True)
+        (work / "run.json").write_text(json.dumps(facts))
+    if not (work / "run.json").exists() or json.loads((work / "run.json").read_text()) != facts:
+        raise CadnodeError(
+            f"{work} is not from a run with these steps, seed and data; "
+            "repeat the earlier command to resume it, or choose another --out."
+        )
+    return work

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cadnode.analysis.device import choose_device
-from cadnode.analysis.nodules.model import CARD, load_model
+from cadnode.analysis.model_folder import CARD
+from cadnode.analysis.nodules.model import load_model
 from cadnode.training.dataset import Case, patient_fraction
 from cadnode.training.evaluate import Evaluation
 from cadnode.training.train import Recipe, train

@@ -5,10 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from cadnode.training.detection_scores import CURVE_RATES
 from cadnode.training.froc import CPM_RATES
+
+# Each figure's "value", and "n": how many it rests on.
+Table = dict[str, dict[str, float]]
 
 
 def write_scorecard(figures: dict[str, Any], out: Path) -> str:
@@ -44,11 +49,11 @@ def write_scorecard(figures: dict[str, Any], out: Path) -> str:
 
 def _tables(figures: dict[str, Any]) -> Iterator[str]:
     if counts := figures.get("counts"):
-        yield _table(
+        yield markdown_table(
             ("Marks", "Count"), ((name.replace("_", " "), n) for name, n in counts.items())
         )
     found = figures["detection"]
-    yield _table(
+    yield markdown_table(
         (
             f"Detection: {found['nodules']} nodules, {found['scans']} whole scans",
             "Value (95% interval)",
@@ -66,17 +71,25 @@ def _tables(figures: dict[str, Any]) -> Iterator[str]:
         ],
     )
     if kinds := found["sensitivity_at_1_false_mark"]:
-        yield _table(
+        yield markdown_table(
             ("Kind", "Nodules", "Sensitivity at 1 false mark"),
             ((kind, each["nodules"], _interval(each)) for kind, each in kinds.items()),
         )
     if views := figures.get("views"):
-        yield _table(
+        yield markdown_table(
             ("Random views alone", "CPM"),
             ((name, _interval(each["cpm"])) for name, each in views.items()),
         )
-    for title, rows in figures.get("tables", {}).items():
-        yield _table(
+    yield from value_tables(figures.get("tables", {}))
+
+
+def mean_of(values: ArrayLike) -> dict[str, float]:
+    return {"value": float(np.mean(np.asarray(values))), "n": np.size(values)}
+
+
+def value_tables(tables: dict[str, Table]) -> Iterator[str]:
+    for title, rows in tables.items():
+        yield markdown_table(
             (title, "Value", "Of"),
             ((name, f"{each['value']:.3f}", each["n"]) for name, each in rows.items()),
         )
@@ -86,7 +99,7 @@ def _interval(figure: dict[str, float]) -> str:
     return "{value:.3f} ({low:.2f} to {high:.2f})".format(**figure)
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def markdown_table(head: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in (head, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from cadnode.analysis.lungs import SPACING_MM, Lungs, find_lungs
+from cadnode.analysis.lungs import Lungs, find_lungs
+from cadnode.analysis.overview import SPACING_MM
 from cadnode.domain.volume import Floats, Grid, Volume
 from cadnode.errors import NotAnalysableError
 from cadnode.training.dataset import Case, Nodule
@@ -18,26 +19,55 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
-    case: Case
+class Arrays:
+    """Named volumes in a folder."""
+
     folder: Path
 
     @property
+    def exist(self) -> bool:
+        return (self.folder / "affines.npz").exists()
+
+    @cached_property
+    def affines(self) -> dict[str, Floats]:
+        with np.load(self.folder / "affines.npz") as affines:
+            return dict(affines)
+
+    def open(self, name: str) -> Volume:
+        # Opened for each use: a mapping holds a file descriptor, and there are thousands of cases.
+        voxels = np.load(self.folder / f"{name}.npy", mmap_mode="r")
+        return Volume(voxels, Grid(voxels.shape, self.affines[name]))
+
+    def save(self, volumes: dict[str, Volume]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for name, volume in volumes.items():
+            np.save(self.folder / f"{name}.npy", volume.voxels)
+        affines = {name: volume.grid.affine for name, volume in volumes.items()}
+        np.savez(self.folder / "partial.npz", allow_pickle=False, **affines)
+        (self.folder / "partial.npz").rename(self.folder / "affines.npz")
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    case: Case
+    arrays: Arrays
+
+    @property
     def hu(self) -> Volume:
-        return self._open("hu")
+        return self.arrays.open("hu")
 
     @property
     def votes(self) -> Volume:
-        return self._open("votes")
+        return self.arrays.open("votes")
 
     @property
     def lungs(self) -> Lungs | None:
         """A crop has no lung mask: all of it is searched."""
-        return None if self.case.crop_of else Lungs(self._open("lungs"), ())
+        return None if self.case.crop_of else Lungs(self.arrays.open("lungs"), ())
 
     @property
     def lung_depth_mm(self) -> Volume:
-        return self._open("depth")
+        return self.arrays.open("depth")
 
     @cached_property
     def nodules(self) -> list[Nodule]:
@@ -56,44 +86,25 @@ class Stored:
         centres_lps, radii_mm = self.labelled
         return bool((np.linalg.norm(centres_lps - point_lps, axis=1) > radii_mm).all())
 
-    @cached_property
-    def _affines(self) -> dict[str, Floats]:
-        with np.load(self.folder / "affines.npz") as affines:
-            return dict(affines)
-
-    def _open(self, name: str) -> Volume:
-        # Opened for each use: a mapping holds a file descriptor, and there are thousands of cases.
-        voxels = np.load(self.folder / f"{name}.npy", mmap_mode="r")
-        return Volume(voxels, Grid(voxels.shape, self._affines[name]))
-
 
 def store_cases(cases: list[Case], cache: Path) -> list[Stored]:
     """Unpacks each case once. One that cannot be used is named and left out."""
     stored = []
     for case in track(cases, "Unpacking cases"):
-        folder = cache / case.image.parent.name / case.name
+        arrays = Arrays(cache / case.image.parent.name / case.name)
         try:
-            if not (folder / "affines.npz").exists():
-                _unpack(case, folder)
-            stored.append(Stored(case, folder))
+            if not arrays.exist:
+                _unpack(case, arrays)
+            stored.append(Stored(case, arrays))
         except NotAnalysableError as error:
             log.warning("Left out %s: %s", case.name, error)
     return stored
 
 
-def _unpack(case: Case, folder: Path) -> None:
+def _unpack(case: Case, arrays: Arrays) -> None:
     volumes = {"hu": case.read_hu(), "votes": case.read_votes()}
     if not case.crop_of:
         labels = volumes["lungs"] = find_lungs(volumes["hu"]).labels
         depth_mm = ndimage.distance_transform_edt(labels.voxels > 0, SPACING_MM)
         volumes["depth"] = Volume(depth_mm.astype(np.uint8), labels.grid)
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, volume in volumes.items():
-        np.save(folder / f"{name}.npy", volume.voxels)
-    partial = folder / "partial.npz"
-    np.savez(
-        partial,
-        allow_pickle=False,
-        **{name: volume.grid.affine for name, volume in volumes.items()},
-    )
-    partial.rename(folder / "affines.npz")
+    arrays.save(volumes)

@@ -1,6 +1,5 @@
 """`cadnode train`: both nodule networks, then their calibration, into a model folder."""
 
-import json
 import logging
 import math
 import shutil
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 
 from cadnode.analysis.nodules.bronmans import Bronmans
-from cadnode.analysis.nodules.model import BUNDLED, CARD, Model, load_model, save_model
+from cadnode.analysis.nodules.model import BUNDLED, Model, load_model, save_model
 from cadnode.analysis.nodules.networks import WINDOW_HU, Detector, Refiner
 from cadnode.analysis.random_views import ViewClassifier
 from cadnode.errors import CadnodeError
@@ -22,7 +21,7 @@ from cadnode.training.calibration import calibrate
 from cadnode.training.dataset import Case, patient_fraction
 from cadnode.training.detector import DetectorLesson
 from cadnode.training.examples import Examples, FalseMarks
-from cadnode.training.fit import Schedule, fit
+from cadnode.training.fit import Schedule, fit, work_folder
 from cadnode.training.papers import NODULE_FIELDS_MM, BronmansLesson, ViewsLesson
 from cadnode.training.refiner import RefinerLesson
 from cadnode.training.store import store_cases
@@ -50,11 +49,9 @@ def train(
     cases: Sequence[Case], out: Path, recipe: Recipe, device: torch.device, base: Path = BUNDLED
 ) -> None:
     """Learns from all the given cases. An interrupted run goes on from `out`/work."""
-    if (out / CARD).exists() and not (out / "work").exists():
-        raise CadnodeError(f"{out} already holds a model; choose another --out.")
     taught, held_out = hold_out(cases)
     facts = facts_of(recipe, taught, held_out)
-    work = _work_folder(out, facts)
+    work = work_folder(out, facts)
     examples = Examples(store_cases(taught, work / "cases"))
     if recipe.method == "bronmans":
         model = replace(load_model(base), bronmans=train_bronmans(examples, work, recipe, device))
@@ -121,16 +118,12 @@ def false_marks(
     recipe: Recipe,
     device: torch.device,
 ) -> FalseMarks:
-    """The detector is asked for only if its marks are not already in the work folder."""
-    path = work / "false-marks.npy"
-    if not path.exists():
-        marks = FalseMarks()
-        marks.mine(
-            detector(), examples, MINED_FOR_THE_REFINER, device, np.random.default_rng(recipe.seed)
-        )
-        np.save(work / "partial.npy", marks.rows)
-        (work / "partial.npy").rename(path)
-    return FalseMarks(np.load(path))
+    def mined() -> FalseMarks:
+        marks, rng = FalseMarks(), np.random.default_rng(recipe.seed)
+        marks.mine(detector(), examples, MINED_FOR_THE_REFINER, device, rng)
+        return marks
+
+    return FalseMarks.kept_in(work, mined)
 
 
 def train_refiner(examples: Examples, work: Path, recipe: Recipe, device: torch.device) -> Refiner:
@@ -168,16 +161,3 @@ def train_views(
         Schedule(recipe.paper_steps, recipe.seed, learning_rate=7e-4),
     )
     return fit(network, ViewsLesson(examples, marks, device), schedule, work / "views.pt", device)
-
-
-def _work_folder(out: Path, facts: dict[str, Any]) -> Path:
-    work = out / "work"
-    if not work.exists():
-        work.mkdir(parents=True)
-        (work / "run.json").write_text(json.dumps(facts))
-    if not (work / "run.json").exists() or json.loads((work / "run.json").read_text()) != facts:
-        raise CadnodeError(
-            f"{work} is not from a run with these steps, seed and data; "
-            "repeat the earlier command to resume it, or choose another --out."
-        )
-    return work

@@ -69,7 +69,7 @@ def test_lossy_images_are_analysed_and_said_to_be_lossy(tmp_path):
     for image in images:
         image.compress(uid.JPEGLSNearLossless, jls_error=2)
     task = outcome(images, tmp_path)
-    assert np.abs(task.analysis.volume.voxels - VOLUME.voxels).max() <= 2
+    assert np.abs(task.analyses[0].volume.voxels - VOLUME.voxels).max() <= 2
     assert "The images went through lossy compression." in task.limitations
 
 
@@ -130,7 +130,7 @@ def test_the_thinnest_axial_series_is_chosen_and_the_rest_explained(tmp_path):
         ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"],
     )
     task = outcome(thick + thin + coronal + mip + scout[:1], tmp_path)
-    assert len(task.analysis.stack.frames) == 30
+    assert len(task.analyses[0].stack.frames) == 30
     assert sorted(str(each).partition(": it is")[0] for each in task.passed_over) == [
         "Series 2: Series 3 was analysed instead",
         "Series 3: Its image type is LOCALIZER.",
@@ -145,7 +145,7 @@ def test_a_series_with_the_whole_organ_beats_a_thinner_one_without(tmp_path, tro
     other = of_study(
         whole, scans.volume(steps=STEPS * (0.5, 1, 1), request=trouble), SeriesNumber=3
     )
-    assert outcome(whole + other, tmp_path).analysis.stack.header.SeriesNumber == 2
+    assert outcome(whole + other, tmp_path).analyses[0].stack.header.SeriesNumber == 2
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -170,7 +170,7 @@ def test_unsuitable_input_says_why(tmp_path, attributes, reason):
 def test_an_age_of_zero_from_anonymising_is_not_a_child(tmp_path):
     assert outcome(
         series(PatientAge="000Y", PatientBirthDate="20200101", StudyDate="20200101"), tmp_path
-    ).analysis
+    ).analyses
 
 
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".mha", ".mhd"])

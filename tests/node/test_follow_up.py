@@ -232,7 +232,7 @@ def test_priors_from_orthanc(tmp_path, pacs, retrieve):
             for images in (second, third, first)
         ]
     assert [each.get("study_date") for each in comparisons] == ["2022-01-01", "2023-01-01", None]
-    assert "No comparison: No earlier chest CT of this patient was found." in texts(
+    assert "No comparison: No earlier CT of this patient and body part was found." in texts(
         pacs.of(first)[1]
     )
     assert "Grown." in texts(pacs.of(second)[0]) and "Stable." in texts(pacs.of(third)[0])

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from cadnode.analysis.device import choose_device, describe_device
 from cadnode.analysis.layers import for_inference
 from cadnode.analysis.lungs import LEFT, RIGHT, SIDES, Lungs, find_lungs
+from cadnode.analysis.masks import take_apart
 from cadnode.analysis.nodules.candidates import TILE_VOXELS, Candidate, find_candidates
 from cadnode.analysis.nodules.model import Model
 from cadnode.analysis.nodules.networks import TEXTURES
@@ -29,8 +30,6 @@ MIN_CANDIDATE_LOGIT, MAX_CANDIDATES = -2.5, 300
 SECOND_LOOKS, SECOND_LOOK_FROM = 24, 0.001
 # A type is given only from this probability on.
 SURE = 0.7
-# An outline that lies this much within another is the same lesion.
-SAME_LESION = 0.3
 THICK_SLICE_MM = 3.0
 PLAUSIBLE_LUNGS_ML = (1000, 11000)
 
@@ -158,7 +157,7 @@ class NoduleFinder:
                     self.device,
                     self.bronmans,
                 )
-                same = _take_apart(closeup.mask, [c.mask for _, c in lesions])
+                same = take_apart(closeup.mask, [c.mask for _, c in lesions])
             if same is None:
                 lesions.append((each.score, closeup))
             else:
@@ -186,18 +185,6 @@ def traits(closeup: Closeup) -> Iterator[Trait]:
     if max(closeup.calcified_probability, 1 - closeup.calcified_probability) >= SURE:
         calcified = closeup.calcified_probability > 0.5
         yield Trait("calcified", calcified, CALCIFICATION, CALCIFIED[calcified])
-
-
-def _take_apart(mask: Volume, others: list[Volume]) -> int | None:
-    """Takes the others' voxels out of the mask, unless it is one of them: then says which."""
-    index = np.argwhere(mask.voxels)
-    points_lps = mask.grid.to_lps(index)
-    for i, other in enumerate(others):
-        shared = other.at(points_lps)
-        mask.voxels[tuple(index[shared].T)] = False
-        if shared.mean() >= SAME_LESION or not mask.voxels.any():
-            return i
-    return None
 
 
 def _partial(lungs: Lungs) -> str | None:

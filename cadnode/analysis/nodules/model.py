@@ -1,26 +1,20 @@
 """A nodule model's folder: its weights, and what is needed to read their output."""
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
-from safetensors import SafetensorError
 from scipy.special import expit
-from torch import nn
 
+from cadnode.analysis.model_folder import networks_of, reading, write_folder
 from cadnode.analysis.nodules.bronmans import Bronmans
 from cadnode.analysis.nodules.networks import Detector, Refiner
+from cadnode.analysis.nodules.task import SUBJECT
 from cadnode.analysis.random_views import ViewClassifier
 from cadnode.domain.volume import Floats
-from cadnode.errors import CadnodeError
 
 BUNDLED = Path(__file__).parent / "weights"
-FORMAT = 1
-CARD, WEIGHTS = "model.json", "weights.safetensors"
 
 
 @dataclass(frozen=True)
@@ -54,46 +48,22 @@ class Model:
 
 
 def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
-    tensors = {
-        name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().contiguous()
-        for name, tensor in _networks(model).state_dict().items()
-    }
-    card = {
-        "format": FORMAT,
-        "task": "nodules",
-        "scoring": asdict(model.scoring),
-        "training": training,
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / WEIGHTS).write_bytes(safetensors.torch.save(tensors))
-    (folder / CARD).write_text(json.dumps(card, indent=2) + "\n")
+    write_folder(
+        folder, SUBJECT.task, model, {"scoring": asdict(model.scoring), "training": training}
+    )
 
 
 def load_model(folder: Path) -> Model:
-    try:
-        card = json.loads((folder / CARD).read_bytes())
-        if (card["format"], card["task"]) != (FORMAT, "nodules"):
-            raise ValueError(f"it is a {card['task']} model of format {card['format']}")
-        scoring = Scoring(**card["scoring"])
-        weights = (folder / WEIGHTS).read_bytes()
-        tensors = safetensors.torch.load(weights)
-        parts = {name.partition(".")[0] for name in tensors}
-        bronmans, views = (
-            Bronmans() if "bronmans" in parts else None,
-            ViewClassifier() if "views" in parts else None,
+    with reading(folder, SUBJECT.task, SUBJECT.noun) as contents:
+        scoring = Scoring(**contents.card["scoring"])
+        parts = {name.partition(".")[0] for name in contents.tensors}
+        model = Model(
+            Detector(),
+            Refiner(),
+            scoring,
+            contents.version(scoring),
+            bronmans=Bronmans() if "bronmans" in parts else None,
+            views=ViewClassifier() if "views" in parts else None,
         )
-        model = Model(Detector(), Refiner(), scoring, bronmans=bronmans, views=views)
-        _networks(model).load_state_dict(tensors)
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        raise CadnodeError(
-            f"{folder} is not a nodule model as `cadnode train` writes one: {error}"
-        ) from error
-    # Taken from the content, so that two different models can never report the same version.
-    digest = hashlib.sha256(weights + repr(scoring).encode()).hexdigest()
-    return replace(model, version=f"nodules-{digest[:8]}")
-
-
-def _networks(model: Model) -> nn.Module:
-    return nn.ModuleDict(
-        {name: part for name, part in vars(model).items() if isinstance(part, nn.Module)}
-    )
+        networks_of(model).load_state_dict(contents.tensors)
+    return model

@@ -37,3 +37,10 @@ def read_stack(paths: Iterable[Path]) -> Stack:
     stack = max(stacks, key=lambda stack: len(stack.frames))
     stack.check()
     return stack
+
+
+def runs_in(paths: list[Path]) -> list[list[Path]]:
+    """The files of each stack, the longest first. Files that make none are returned as they are."""
+    stacks = sorted(gather_stacks(read_headers(paths)[0])[0], key=lambda s: -len(s.frames))
+    runs = [sorted({Path(str(f.header.filename)) for f in stack.frames}) for stack in stacks]
+    return runs or [paths]

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from cadnode.domain.volume import Volume
 from cadnode.durable import write_durably
@@ -55,20 +56,53 @@ class Labelled:
     reference: Sequence[Sphere]
     excluded: Sequence[Sphere] = ()
 
+    @property
+    def volumes(self) -> dict[str, Volume]:
+        return {".nii": self.ct, "_readers.nii.gz": self.readers}
+
+    def rows(self, scan: str, split: str) -> Iterable[Iterable[tuple[object, ...]]]:
+        step_mm = round(float(self.ct.grid.spacing_mm[0]), 3)
+        return (
+            [(*_sphere(n), n.readers, *_ratings(n)) for n in self.nodules],
+            map(_sphere, self.reference),
+            map(_sphere, self.excluded),
+            [(scan, self.patient, split, step_mm, self.panel)],
+        )
+
+
+class Importable(Protocol):
+    @property
+    def patient(self) -> str: ...
+
+    @property
+    def volumes(self) -> dict[str, Volume]:
+        """By the ending of their files' names."""
+
+    def rows(self, scan: str, split: str) -> Iterable[Iterable[tuple[object, ...]]]:
+        """Each table's new rows, without their first column."""
+
 
 # Each case's series UID or other unique name, with the function that reads it.
-Sources = Mapping[str, Callable[[], Labelled]]
+Sources = Mapping[str, Callable[[], Importable]]
 
 
-def import_cases(sources: Sources, root: Path, validation_share: float) -> tuple[int, int]:
+def import_cases(
+    sources: Sources,
+    root: Path,
+    validation_share: float,
+    layout: Mapping[str, tuple[str, ...]] = COLUMNS,
+) -> tuple[int, int]:
     """Returns how many cases the data set now has, and how many were skipped as broken."""
-    tables = {name: list(read_table(root / name, dict)) for name in COLUMNS}
-    if any(tuple(rows[0]) != COLUMNS[name] for name, rows in tables.items() if rows):
+    tables = {name: list(read_table(root / name, dict)) for name in layout}
+    if any(tuple(rows[0]) != layout[name] for name, rows in tables.items() if rows):
         raise CadnodeError(
             f"{root} holds tables that `cadnode import` did not write; choose another --out."
         )
-    done = {row["seriesuid"] for row in tables["scans.csv"]}
-    splits = {row["patient"]: row["split"] for row in tables["scans.csv"]}
+    *_, scans = layout
+    done = {row["seriesuid"] for row in tables[scans]}
+    # A patient keeps one split in the tables of both tasks.
+    listed = (row for path in root.glob("*scans.csv") for row in read_table(path, dict))
+    splits = {row["patient"]: row["split"] for row in listed}
     tables = {
         name: [row for row in rows if row["seriesuid"] in done] for name, rows in tables.items()
     }
@@ -82,25 +116,19 @@ def import_cases(sources: Sources, root: Path, validation_share: float) -> tuple
             broken += 1
             continue
         scan = f"{re.sub(r'[^A-Za-z0-9-]', '_', case.patient)[:40]}_{digest([uid])[:8]}"
-        write_volume(case.ct, root / "scans" / f"{scan}.nii")
-        write_volume(case.readers, root / "scans" / f"{scan}_readers.nii.gz")
+        for ending, volume in case.volumes.items():
+            write_volume(volume, root / "scans" / f"{scan}{ending}")
         split = splits.setdefault(
             case.patient,
             "val" if patient_fraction(case.patient, "split") < validation_share else "train",
         )
-        new: tuple[Iterable[tuple[object, ...]], ...] = (
-            [(*_sphere(n), n.readers, *_ratings(n)) for n in case.nodules],
-            map(_sphere, case.reference),
-            map(_sphere, case.excluded),
-            [(scan, case.patient, split, round(float(case.ct.grid.spacing_mm[0]), 3), case.panel)],
-        )
-        for (name, columns), rows in zip(COLUMNS.items(), new, strict=True):
+        for (name, columns), rows in zip(layout.items(), case.rows(scan, split), strict=True):
             tables[name] += [dict(zip(columns, map(str, (uid, *row)), strict=True)) for row in rows]
             writer = csv.DictWriter(text := io.StringIO(), columns)
             writer.writeheader()
             writer.writerows(tables[name])
             write_durably(root / name, text.getvalue().encode())
-    return len(tables["scans.csv"]), broken
+    return len(tables[scans]), broken
 
 
 def _sphere(sphere: Sphere) -> tuple[float, ...]:

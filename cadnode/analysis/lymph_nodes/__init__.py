@@ -1,0 +1,1 @@
+"""The lymph node task."""

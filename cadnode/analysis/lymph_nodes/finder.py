@@ -1,0 +1,141 @@
+"""From a CT volume to measured lymph nodes."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from cadnode.analysis.device import choose_device, describe_device
+from cadnode.analysis.layers import for_inference
+from cadnode.analysis.lymph_nodes.candidates import CANDIDATES, Candidate, find_candidates, heat_of
+from cadnode.analysis.lymph_nodes.model import Model
+from cadnode.analysis.lymph_nodes.outlines import outline
+from cadnode.analysis.lymph_nodes.regions import Regions, find_regions
+from cadnode.analysis.lymph_nodes.slices import axial_slices
+from cadnode.analysis.lymph_nodes.task import ENLARGED_MM
+from cadnode.analysis.masks import take_apart
+from cadnode.analysis.random_views import fixed_poses, view_probabilities, viewed_cube
+from cadnode.analysis.task import Options
+from cadnode.domain.findings import Finding, Mark, Search
+from cadnode.domain.measure import measure
+from cadnode.domain.volume import Grid, Volume
+
+log = logging.getLogger(__name__)
+# In less than this height, a node cannot be told from a vessel by its shape.
+MIN_VIEWED_MM = 15
+# With this share of the candidates marked, there may be more nodes than candidates.
+CROWDED = 0.5
+UNVALIDATED = (
+    "The lymph node model has not been validated on whole real scans: "
+    "it may miss enlarged nodes, and may mark other things."
+)
+CAVEAT = "This does not exclude enlarged lymph nodes."
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    candidate: Candidate
+    score: float
+    surest_view: Grid | None = None
+
+
+class NodeFinder:
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model, self.options = model, options
+        self.device = device = choose_device(options.device)
+        self.detector = for_inference(model.detector, device)
+        self.views = for_inference(model.views, device)
+        self.outliner = for_inference(model.outliner, device)
+
+    @property
+    def description(self) -> str:
+        return f"model {self.model.version} on {describe_device(self.device)}"
+
+    def find(self, volume: Volume) -> Search:
+        try:
+            return self._search(volume)
+        except torch.OutOfMemoryError:
+            log.warning("%s is out of memory; trying the CPU.", self.device)
+        return NodeFinder(self.model, replace(self.options, device="cpu"))._search(volume)
+
+    def _search(self, volume: Volume) -> Search:
+        regions = find_regions(volume, self.device) if self.options.organ_mask else None
+        searched = regions.labels if regions else None
+        slices = axial_slices(volume, searched, self.device)
+        candidates = find_candidates(heat_of(self.detector, slices, self.device), searched)
+        threshold = self.model.scoring.threshold
+        min_score = threshold if self.options.min_score is None else self.options.min_score
+        judged = self.judged(slices, candidates)
+        likely = sorted((j for j in judged if j.score >= min_score), key=lambda j: -j.score)
+        findings = self._findings(volume, slices, likely, regions)
+        # By size; but marks below the model's threshold come after those, and by score.
+        findings.sort(
+            key=lambda f: f.measurements.short_axis_mm + 1 if f.score >= threshold else f.score,
+            reverse=True,
+        )
+
+        limitations = [] if self.model.validated else [UNVALIDATED]
+        if not _can_be_viewed(slices):
+            limitations.append(
+                "There are too few slices to judge in 3D, so a vessel may pass for a node."
+            )
+        crowded = sum(each.score >= threshold for each in judged) >= CROWDED * CANDIDATES
+        if crowded or len(findings) > self.options.max_findings:
+            findings = findings[: self.options.max_findings]
+            limitations.append(f"There may be more nodes than the {len(findings)} that are listed.")
+        return Search(
+            self.model.version,
+            tuple(findings),
+            tuple(Mark(each.centre_lps, float(expit(each.logit))) for each in candidates),
+            tuple(limitations),
+            searched,
+            regions=regions.coverage if regions else {},
+            caveat=None if self.model.validated else CAVEAT,
+        )
+
+    def shows(self, finding: Finding) -> bool:
+        """Whether default settings would report it."""
+        enlarged = round(finding.measurements.short_axis_mm, 1) >= ENLARGED_MM
+        return enlarged and finding.score >= self.model.scoring.threshold
+
+    def judged(self, slices: Volume, candidates: list[Candidate]) -> list[Judged]:
+        if not _can_be_viewed(slices):
+            return [Judged(each, float(expit(each.logit))) for each in candidates]
+        centres_lps = [each.centre_lps for each in candidates]
+        seen = view_probabilities(self.views, slices, centres_lps, self.device)
+        scores = self.model.scoring.score(
+            np.array([c.logit for c in candidates]), seen.mean(axis=1)
+        )
+        cubes = map(viewed_cube, centres_lps, fixed_poses(self.views)[seen.argmax(axis=1)])
+        return list(map(Judged, candidates, scores.tolist(), cubes))
+
+    def _findings(
+        self, volume: Volume, slices: Volume, likely: list[Judged], regions: Regions | None
+    ) -> list[Finding]:
+        """One for each node that is large enough.
+
+        The surer of two neighbours keeps what they share.
+        """
+        least_mm = self.options.min_short_axis_mm
+        masks: list[Volume] = []
+        findings = []
+        for each in likely:
+            if any(mask.at(each.candidate.centre_lps) for mask in masks):
+                continue
+            mask = outline(self.outliner, slices, each.candidate, volume.grid, self.device)
+            if not mask or take_apart(mask, masks) is not None:
+                continue
+            masks.append(mask)
+            measured = measure(mask, volume)
+            if round(measured.short_axis_mm, 1) >= (ENLARGED_MM if least_mm is None else least_mm):
+                region = regions.of(measured.centre_lps) if regions else None
+                findings.append(
+                    Finding(each.score, mask, measured, region=region, surest_view=each.surest_view)
+                )
+        return findings
+
+
+def _can_be_viewed(slices: Volume) -> bool:
+    return bool(len(slices.voxels) * slices.grid.spacing_mm[0] >= MIN_VIEWED_MM)

@@ -1,0 +1,73 @@
+"""A node's outline, slice by slice outwards from the slice in which it was found."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from cadnode.analysis.device import inference_precision
+from cadnode.analysis.lymph_nodes.candidates import Candidate
+from cadnode.analysis.lymph_nodes.networks import Outliner
+from cadnode.analysis.sampling import resample
+from cadnode.domain.volume import UPRIGHT, Floats, Grid, Mask, Volume
+
+PIXELS_A_DIAMETER = 19
+MIN_PIXEL_MM, MAX_PIXEL_MM = 0.65, 3.5
+
+
+def patch_grid(centre_lps: Floats, diameter_mm: float, slice_mm: float, reach: int) -> Grid:
+    """The key slice with `reach` slices on either side, scaled to the node."""
+    pixel_mm = np.clip(diameter_mm / PIXELS_A_DIAMETER, MIN_PIXEL_MM, MAX_PIXEL_MM)
+    shape = (2 * reach + 1, Outliner.SIDE, Outliner.SIDE)
+    return Grid.around(centre_lps, shape, UPRIGHT * [slice_mm, pixel_mm, pixel_mm])
+
+
+def questions(patch: Tensor, grid: Grid, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """The outliner's input for the wanted slices of a patch."""
+    key = len(patch) // 2
+    hu = patch[torch.stack([torch.full_like(wanted, key), (wanted + key) // 2, wanted], dim=1)]
+    return hu, (wanted - key) * float(grid.spacing_mm[0] / grid.spacing_mm[1])
+
+
+def outline(
+    outliner: Outliner,
+    slices: Volume,
+    candidate: Candidate,
+    onto: Grid,
+    device: torch.device,
+) -> Volume | None:
+    """A mask on part of the grid `onto`; None if nothing is there to outline."""
+    slice_mm = float(slices.grid.spacing_mm[0])
+    # A look at the key slice alone corrects the first stage's centre and size.
+    index, diameter_mm = slices.grid.to_index(candidate.centre_lps), candidate.diameter_mm
+    centre_lps = slices.grid.to_lps([np.rint(index[0]), *index[1:]])
+    first = _logits(outliner, slices, patch_grid(centre_lps, diameter_mm, slice_mm, 0), device)
+    if (seen := _part_at(first.voxels > 0, first.grid, centre_lps)) is None:
+        return None
+    centre_lps = first.grid.to_lps(np.argwhere(seen.voxels).mean(axis=0))
+    diameter_mm = 2 * first.grid.spacing_mm[1] * (seen.voxels.sum() / np.pi) ** 0.5
+
+    reach = int(np.ceil(1.2 * max(diameter_mm, 10) / slice_mm)) if len(slices.voxels) > 1 else 0
+    logits = _logits(outliner, slices, patch_grid(centre_lps, diameter_mm, slice_mm, reach), device)
+    grid = onto.part(onto.box_around(logits.grid.corners_lps))
+    inside = (resample(logits, grid).numpy() > 0) & logits.grid.holds(grid.points_lps())
+    return _part_at(inside, grid, centre_lps)
+
+
+@torch.inference_mode()
+def _logits(outliner: Outliner, slices: Volume, grid: Grid, device: torch.device) -> Volume:
+    patch = resample(slices, grid, device)
+    hu, offsets = questions(patch, grid, torch.arange(len(patch), device=device))
+    with inference_precision(device):
+        logits = outliner(hu, offsets) + outliner(hu.flip(3), offsets).flip(2)
+    return Volume(logits.cpu().numpy().clip(-8, 8), grid)
+
+
+def _part_at(mask: Mask, grid: Grid, centre_lps: Floats) -> Volume | None:
+    """The connected part nearest to the centre."""
+    labels, count = ndimage.label(mask)
+    if not count:
+        return None
+    index = np.argwhere(mask)
+    nearest = index[np.linalg.norm(grid.to_lps(index) - centre_lps, axis=1).argmin()]
+    return Volume(labels == labels[tuple(nearest)], grid)

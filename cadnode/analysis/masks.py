@@ -1,0 +1,59 @@
+"""Connected parts, morphology and overlap of 3D masks."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from cadnode.domain.volume import Box, Mask, Volume
+
+# An outline that lies this much within another is the same lesion.
+SAME_LESION = 0.3
+
+
+def components(mask: Mask, structure: Mask | None = None) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Connected parts and their sizes; the background's size is given as 0."""
+    labels, count = ndimage.label(mask, structure)
+    return labels, np.bincount(labels[mask], minlength=count + 1)
+
+
+def largest(mask: Mask) -> Mask:
+    labels, sizes = components(mask)
+    return np.asarray(mask & (labels == sizes.argmax()))
+
+
+def dilated(mask: Mask, steps: int) -> Mask:
+    # Shifted slices are some twenty times quicker than scipy's binary morphology.
+    for _ in range(steps):
+        grown = mask.copy()
+        for axis in range(3):
+            source, target = np.moveaxis(mask, axis, 0), np.moveaxis(grown, axis, 0)
+            target[1:] |= source[:-1]
+            target[:-1] |= source[1:]
+        mask = grown
+    return mask
+
+
+def eroded(mask: Mask, steps: int) -> Mask:
+    return ~dilated(~mask, steps)
+
+
+def bounding_box(mask: Mask, margin: int) -> Box:
+    (box,) = ndimage.find_objects(mask.view(np.uint8))
+    return tuple(
+        slice(max(axis.start - margin, 0), min(axis.stop + margin, size))
+        for axis, size in zip(box, mask.shape, strict=True)
+    )
+
+
+def take_apart(mask: Volume, others: list[Volume]) -> int | None:
+    """Takes the others' voxels out of the mask, unless it is one of them: then says which."""
+    index = np.argwhere(mask.voxels)
+    points_lps = mask.grid.to_lps(index)
+    for i, other in enumerate(others):
+        shared = other.at(points_lps)
+        mask.voxels[tuple(index[shared].T)] = False
+        if shared.mean() >= SAME_LESION or not mask.voxels.any():
+            return i
+    return None

@@ -1,0 +1,127 @@
+"""Drawing training scenes: real tissue, with simulated nodes and shams, as other
+scanners show it.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+from scipy import ndimage
+
+from cadnode.domain.volume import Floats, Volume
+from cadnode.errors import CadnodeError
+from cadnode.training.examples import draw_index
+from cadnode.training.lymph_nodes.dataset import Label, Node
+from cadnode.training.lymph_nodes.simulation import Kind, Lump, beside, draw_lump, insert
+from cadnode.training.lymph_nodes.store import Stored
+
+# What the zeros of a slice that was clipped at 0 HU are taken to be.
+FAT_HU = -90
+TRIES = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    hu: Volume
+    mask: Volume
+
+
+@dataclass(frozen=True)
+class Examples:
+    scans: list[Stored]
+    slices: list[Stored]
+
+    @cached_property
+    def scan_nodes(self) -> list[tuple[Stored, Node]]:
+        return [(stored, node) for stored in self.scans for node in stored.examples]
+
+    @cached_property
+    def real_share(self) -> float:
+        """How much of the 3D teaching real nodes carry: little while there are only a few."""
+        weight = sum(1 if n.label is Label.RADIOLOGIST else 3 for _, n in self.scan_nodes)
+        return 0.8 * weight / (weight + 150)
+
+    def scan(self, rng: Generator) -> Stored:
+        return self.scans[draw_index(self._scan_weights, rng)]
+
+    def slice(self, rng: Generator) -> Stored:
+        return self.slices[draw_index(self._slice_weights, rng)]
+
+    def scan_node(self, rng: Generator) -> tuple[Stored, Node]:
+        return self.scan_nodes[rng.integers(len(self.scan_nodes))]
+
+    def simulated(self, kind: Kind, reach_mm: float, rng: Generator, least_mm: float = 8) -> Scene:
+        """A piece of a scan with a lump of this kind in the middle."""
+        for _ in range(TRIES):
+            stored = self.scan(rng)
+            site_lps = rng.choice(stored.sites_lps) + rng.normal(0, 1, 3)
+            if not stored.is_background(site_lps, 8):
+                continue
+            lump = draw_lump(kind, site_lps, rng, least_mm)
+            hu = surroundings(stored, site_lps, reach_mm + np.abs(lump.axes_mm[:2]).max(), rng)
+            if mask := insert(hu, lump):
+                add_neighbours(hu, lump, rng)
+                return Scene(hu, mask)
+        raise CadnodeError("The scans have no mediastinal or abdominal fat to simulate nodes in.")
+
+    @cached_property
+    def _scan_weights(self) -> Floats:
+        return _by_patient(self.scans) * [len(stored.sites_lps) > 0 for stored in self.scans]
+
+    @cached_property
+    def _slice_weights(self) -> Floats:
+        return _by_patient(self.slices)
+
+
+def _by_patient(cases: list[Stored]) -> Floats:
+    """A patient with many scans counts for more than one, but not for all of them."""
+    counts = Counter(stored.case.patient for stored in cases)
+    return np.array([counts[stored.case.patient] ** -0.5 for stored in cases])
+
+
+def surroundings(stored: Stored, centre_lps: Floats, reach_mm: float, rng: Generator) -> Volume:
+    """A copy to edit, at times with slices twice as thick."""
+    hu = stored.hu
+    near = hu.part(hu.grid.box_around(centre_lps + np.array([[-reach_mm], [reach_mm]])))
+    voxels = near.voxels.astype(np.float32)
+    if rng.random() < 0.3 and near.grid.spacing_mm[0] < 3 and len(voxels) > 3:
+        return Volume((voxels[:-1:2] + voxels[1::2]) / 2, near.grid.coarsened((2, 1, 1)))
+    return Volume(voxels, near.grid)
+
+
+def add_neighbours(hu: Volume, lump: Lump, rng: Generator) -> list[tuple[Kind, Volume]]:
+    """Makes the lump one of a cluster, at times. Neighbours mould to it and do not move it."""
+    kinds = [Kind.NODE if rng.random() < 0.5 else Kind.SMALL for _ in range(rng.poisson(0.6))]
+    masks = [insert(hu, beside(lump, kind, rng)) for kind in kinds]
+    return [(kind, mask) for kind, mask in zip(kinds, masks, strict=True) if mask]
+
+
+def rescanned(hu: Floats, rng: Generator) -> Floats:
+    """With other contrast, calibration, sharpness and noise, over real and simulated
+    tissue alike.
+    """
+    knee_hu = rng.uniform(40, 110)
+    gain = np.float32(np.exp(rng.uniform(-1.3, 0.5)) if rng.random() < 0.6 else 1)
+    hu = hu + (gain - 1) * (hu - knee_hu).clip(0, 320 - knee_hu)
+    hu = hu * np.float32(rng.uniform(0.85, 1.25)) + np.float32(rng.normal(0, 7))
+    in_plane = (-2, -1)
+    sharpen = np.float32(rng.uniform(-1, 0.8))
+    hu = hu + sharpen * (hu - ndimage.gaussian_filter(hu, 0.8, axes=in_plane, truncate=2))
+    noise = rng.standard_normal(hu.shape, np.float32)
+    noise = ndimage.gaussian_filter(noise, rng.uniform(0.3, 0.8), axes=in_plane, truncate=2)
+    return np.asarray(hu + noise * np.float32(20 * rng.random() ** 2 / noise.std()), np.float32)
+
+
+def ellipse_radius(node: Node, points_lps: Floats) -> Floats:
+    """0 at the node's centre and 1 on its edge, as far as its axes or its size tell."""
+    if node.axes_lps is None:
+        scale = np.array([1, 1, 0.85]) / (node.diameter_mm / 2)
+        return np.asarray(np.linalg.norm((points_lps - node.centre_lps) * scale, axis=-1))
+    # Four quarter ellipses through the ends of the axes, which need not halve each other.
+    ends = node.axes_lps[:, :2]
+    axes = np.column_stack([ends[0] - ends[1], ends[2] - ends[3]])
+    along = np.linalg.lstsq(axes * (1, -1), ends[3] - ends[1])[0].clip(0.2, 0.8)
+    shares = (points_lps[..., :2] - ends[1] - along[0] * axes[:, 0]) @ np.linalg.pinv(axes).T
+    return np.asarray(np.linalg.norm(shares / np.where(shares > 0, 1 - along, along), axis=-1))
