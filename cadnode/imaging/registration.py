@@ -73,6 +73,14 @@ class Registration:
         best = np.unravel_index(likeness.argmax(), likeness.shape)
         return steps_lps @ (np.array(best) - SEARCH_VOXELS), float(likeness[best])
 
+    def check(self, organ: Volume | None) -> None:
+        """Raises NotAnalysableError unless the two scans show the same anatomy."""
+        if self.likeness(organ) < SAME_ANATOMY:
+            raise NotAnalysableError(
+                "The two scans could not be matched: "
+                "they may be of different people or parts of the body."
+            )
+
     def likeness(self, organ: Volume | None) -> float:
         """The median correlation at places inside the organ, or else the body, that
         both scans show.
@@ -101,18 +109,7 @@ class Registration:
         ) / (2 * reach_mm)
 
 
-def register(now: Volume, prior: Volume, organ: Volume | None) -> Registration:
-    """Raises NotAnalysableError unless the two scans show the same anatomy."""
-    registration = align(now, prior)
-    if registration.likeness(organ) < SAME_ANATOMY:
-        raise NotAnalysableError(
-            "The two scans could not be matched: "
-            "they may be of different people or parts of the body."
-        )
-    return registration
-
-
-def align(now: Volume, prior: Volume) -> Registration:
+def register(now: Volume, prior: Volume) -> Registration:
     spacing_mm = min(COARSE_MM, float(np.ptp(now.grid.corners_lps, axis=0).max()) / 16)
     fine = [_image(volume, spacing_mm / 2) for volume in (now, prior)]
     try:

@@ -5,13 +5,16 @@ import signal
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from pydicom import Dataset
 
 from cadnode.domain.change import Change, Comparison
+from cadnode.domain.volume import Volume
 from cadnode.errors import CadnodeError, describe
 from cadnode.imaging.identity import moment, not_the_same_patient, parse_date, text
+from cadnode.imaging.registration import Registration, register
 from cadnode.node.pairing import pair
 from cadnode.node.pipeline import LoadedTask
 from cadnode.results.report import Analysis, Report, TaskReport, tracking_uid
@@ -56,12 +59,14 @@ def followed_up(
     if not report.analyses:
         return report
     done: dict[Analysis, Analysis] = {}
+    # Tasks mostly share their two series.
+    registered = cache(register)
     why = "No earlier CT of this patient and body part was found."
     try:
         with time_limit(seconds):
             for (i, now), prior in _choose(report, priors).items():
                 try:
-                    comparison = _compared(report, i, now, prior, tasks[i], reported)
+                    comparison = _compared(report, i, now, prior, tasks[i], reported, registered)
                     done[now] = replace(now, comparison=comparison)
                 except CadnodeError as error:
                     done[now] = replace(now, why_no_comparison=str(error))
@@ -118,7 +123,13 @@ def _mismatch(now: Dataset | None, prior: Dataset | None) -> str | None:
 
 
 def _compared(
-    report: Report, i: int, now: Analysis, prior: Report, task: LoadedTask, reported: Reported
+    report: Report,
+    i: int,
+    now: Analysis,
+    prior: Report,
+    task: LoadedTask,
+    reported: Reported,
+    registered: Callable[[Volume, Volume], Registration],
 ) -> Comparison:
     earlier = _counterpart(now, prior.tasks[i])
     if reason := _mismatch(report.header, prior.header):
@@ -129,7 +140,7 @@ def _compared(
         parse_date(text(each.header, "StudyDate")) if each.header else None
         for each in (report, prior)
     )
-    comparison = pair(task, now, earlier, (today, then))
+    comparison = pair(task, now, earlier, registered(now.volume, earlier.volume), (today, then))
     known = reported(text(prior.header, "StudyInstanceUID")) if prior.header else []
     changes = tuple(_tracked(change, task, earlier, known) for change in comparison.changes)
     return replace(comparison, changes=changes)

@@ -10,7 +10,7 @@ from cadnode.domain.change import Change, Comparison, Trend, doubling_days, tren
 from cadnode.domain.findings import Finding
 from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
-from cadnode.imaging.registration import Match, register
+from cadnode.imaging.registration import Match, Registration
 from cadnode.node.pipeline import LoadedTask
 from cadnode.results.report import Analysis
 
@@ -21,9 +21,13 @@ UNSURE = "the two scans do not match well at this place"
 
 
 def pair(
-    task: LoadedTask, now: Analysis, prior: Analysis, dates: tuple[date | None, date | None]
+    task: LoadedTask,
+    now: Analysis,
+    prior: Analysis,
+    registration: Registration,
+    dates: tuple[date | None, date | None],
 ) -> Comparison:
-    registration = register(now.volume, prior.volume, now.search.organ)
+    registration.check(now.search.organ)
     findings, earlier = now.search.findings, prior.search.findings
     matches = [registration.in_prior(finding.measurements.centre_lps) for finding in findings]
     partners = _assign(findings, matches, earlier)

@@ -20,7 +20,7 @@ from cadnode.state.spool import Spool
 MAX_STUDIES, MAX_SERIES = 4, 3
 # Scouts, bolus tracking and dose pages; a multi-frame series is one instance.
 TOO_FEW = range(2, 10)
-# These are not worth fetching. Whether any other series shows the chest is decided from its images.
+# These are not worth fetching. What any other series shows is decided from its images.
 ELSEWHERE = re.compile("HEAD|BRAIN|SKULL|SINUS|ORBIT|KNEE|ANKLE|FOOT|HAND|WRIST|ELBOW|HIP|PELVIS")
 IDENTITY = dict.fromkeys(
     ("IssuerOfPatientID", "PatientBirthDate", "PatientSex", "StudyInstanceUID", "StudyTime"), ""

@@ -264,11 +264,11 @@ def test_a_real_pair_registers_and_a_stranger_does_not(ct_data):
         decode(read_stack((ct_data / "dicom" / f"HCC-TACE-Seg_HCC_{name}").iterdir()))
         for name in ("009_t1_s107", "009_t0_s103", "015_s103")
     )
-    registration = register(now, prior, None)
+    (registration := register(now, prior)).check(None)
     bone = np.random.default_rng(0).permutation(
         now.grid.to_lps(np.add(np.argwhere(now.voxels[45:80] > 500), (45, 0, 0)))
     )[:40]
     there = [match.place_lps for match in map(registration.in_prior, bone) if match]
     assert len(there) > 20 and np.median(prior.nearest(there)) > 300
     with pytest.raises(NotAnalysableError, match="different people"):
-        register(now, stranger, None)
+        register(now, stranger).check(None)
