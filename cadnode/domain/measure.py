@@ -37,8 +37,11 @@ class Measurements:
         return float(np.linalg.norm(self.centre_lps - np.asarray(point_lps)))
 
 
-def measure(mask: Volume, ct: Volume) -> Measurements:
-    """The longest diameter in any axial slice, and the longest one square to it in that slice."""
+def measure(mask: Volume, ct: Volume, *, by_short_axis: bool = False) -> Measurements:
+    """The longest diameter in an axial slice, and the longest one square to it in that slice.
+
+    The slice is the one with the longest long axis, or as for a lymph node, the longest short one.
+    """
     points_lps = mask.grid.to_lps(np.argwhere(mask.voxels))
     # The slices are those of the array whose planes are nearest to axial, however it is stored.
     normals = mask.grid.inverse
@@ -52,9 +55,11 @@ def measure(mask: Volume, ct: Volume) -> Measurements:
     # Small lesions tie over several slices; the widest of those does not depend on slice order.
     pairs = [
         (long_axes[i], _longest_chord(padded, long_axes[i], normals[axial]))
-        for i in np.flatnonzero(lengths_mm > lengths_mm.max() - 1e-6)
+        for i in np.flatnonzero(by_short_axis | (lengths_mm > lengths_mm.max() - 1e-6))
     ]
-    long_axis, short_axis = max(pairs, key=lambda pair: float(distance.euclidean(*pair[1])))
+    long_axis, short_axis = max(
+        pairs, key=lambda pair: [round(distance.euclidean(*ends), 6) for ends in pair[::-1]]
+    )
     return Measurements(
         centre_lps=points_lps.mean(axis=0),
         long_axis_lps=long_axis,

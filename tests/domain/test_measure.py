@@ -76,3 +76,13 @@ def test_axes_of_the_radiologists_outlines(lidc):
         assert (measured.long_axis_mm, measured.short_axis_mm) == pytest.approx(
             naive_axes(mask), abs=1
         )
+
+
+def test_a_node_is_measured_where_its_short_axis_is_longest():
+    voxels = np.zeros((2, 30, 30), bool)
+    y, x = np.ogrid[-14.5:15, -14.5:15]
+    voxels[0], voxels[1] = np.hypot(y / 3, x / 12) < 1, np.hypot(y / 6, x / 9) < 1
+    mask = Volume(voxels, Grid.around([0, 0, 0], voxels.shape, UPRIGHT))
+    lesion, node = (measure(mask, mask, by_short_axis=each) for each in (False, True))
+    assert (lesion.long_axis_mm, lesion.short_axis_mm) == pytest.approx((24, 6), abs=0.6)
+    assert (node.long_axis_mm, node.short_axis_mm) == pytest.approx((18, 12), abs=0.6)
