@@ -215,7 +215,7 @@ def _surest_view(page: Page, entry: Entry, cube: Grid) -> None:
         view = View(centre_lps, *directions, float(field_mm), PANEL)
         picture = view.picture(entry.analysis.volume, entry.subject.window_hu)
         view.outline(picture, entry.finding.mask, colour(entry.number))
-        view.frame(picture, f"Surest view, oblique plane {i + 1}")
+        view.frame(picture, f"Surest view, {i + 1} of 3")
         page.picture.paste(picture, (MARGIN + i * (PANEL + 12), page.y))
     page.y += PANEL + 12
 

@@ -9,6 +9,7 @@ from pydicom import Dataset, uid
 
 from cadnode.domain.change import Change, Comparison
 from cadnode.domain.findings import Finding, Outcome, Region, Search, Subject, Term
+from cadnode.domain.rules import SeriesRules
 from cadnode.domain.volume import Volume
 from cadnode.imaging.choice import PassedOver
 from cadnode.imaging.frames import Frame
@@ -188,9 +189,14 @@ class Report:
 
     @property
     def missing(self) -> str | None:
-        """What is amiss with a series that is worth waiting for, being larger than any analysed."""
+        """What is amiss with a series that is worth waiting for.
+
+        It is larger than an analysed one, or it may show a region that those lack.
+        """
         for task in self.tasks:
             analysed = min((len(a.stack.frames) for a in task.analyses if a.stack), default=0)
+            if task.subject.regions and task.partial:
+                analysed = min(analysed, SeriesRules.min_images)
             for passed in task.passed_over:
                 if passed.incomplete_with > analysed:
                     return str(passed)

@@ -1,19 +1,22 @@
 import json
-from io import BytesIO
+from dataclasses import replace
 from itertools import product
-from typing import get_args
 
 import numpy as np
 import pytest
-from pydicom import dcmread, uid
+from pydicom import uid
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from cadnode.domain.objects import Kind
+from cadnode.domain.findings import Finding
+from cadnode.domain.measure import measure
+from cadnode.domain.volume import Volume
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.files import read_volume
-from cadnode.results.objects import build_objects
+from cadnode.results.wording import series_description
 from tests.plugins.probe_tasks import DECLINE, PROBE_HU, SECOND_HU, SEE_PART
 from tests.support import scans
+from tests.support.objects import assert_valid, objects_of
 from tests.support.programs import ENVIRONMENT_BIN, run, tool
 from tests.support.scans import BALL, BOTH_PROBES, STEPS, report_on, segment_points, texts
 
@@ -35,23 +38,6 @@ NAMES = {
     "ISO_IR 6": "Doe^Jane",
     "": "Doe^Jane",
 }
-
-
-def objects_of(report, folder=None):
-    made = build_objects(report, get_args(Kind), 9000)
-    if folder:
-        folder.mkdir()
-        for each in made:
-            (folder / each.file_name).write_bytes(each.content)
-    return {each.file_name.removesuffix(".dcm"): dcmread(BytesIO(each.content)) for each in made}
-
-
-def assert_valid(folder):
-    for path in folder.iterdir():
-        output = run(tool("dciodvfy"), path, check=False).stderr
-        assert output.strip() and not [
-            line for line in output.splitlines() if line.startswith("Error")
-        ], (path.name, output)
 
 
 def measurements(item):
@@ -288,3 +274,27 @@ def test_uneven_steps_put_the_seg_on_real_images(tmp_path):
     points = segment_points(seg)
     assert set(points[:, 2]) <= {image.ImagePositionPatient[2] for image in images}
     assert np.linalg.norm(points - BALL[0], axis=1).max() < 5.01
+
+
+def test_where_two_tasks_outline_one_place_both_findings_are_in_the_seg(tmp_path):
+    report = report_on(ct_images(scans.volume(MANY)), tmp_path, BOTH_PROBES)
+    large, small, _ = report.entries
+    (nodes,) = report.tasks[1].analyses
+    inner = Volume(ndimage.binary_erosion(large.finding.mask.voxels), large.finding.mask.grid)
+    search = replace(nodes.search, findings=(Finding(0.9, inner, measure(inner, nodes.volume)),))
+    first = replace(report.tasks[1], analyses=(replace(nodes, search=search),))
+    seg = objects_of(replace(report, tasks=(first, report.tasks[0])))["9004-seg-1"]
+    assert [len(segment_points(seg, number)) for number in (1, 2, 3)] == [
+        inner.voxels.sum(),
+        large.finding.mask.voxels.sum() - inner.voxels.sum(),
+        small.finding.mask.voxels.sum(),
+    ]
+
+
+def test_a_long_description_drops_sizes_before_it_drops_a_task(tmp_path):
+    balls = [*MANY, ((14, 14, -6), 7, SECOND_HU)]
+    report = report_on(ct_images(scans.volume(balls)), tmp_path, BOTH_PROBES)
+    assert [series_description(report, kind, revised=True) for kind in ("SEG", 30 * "X")] == [
+        "CAD revised SEG: 2 nodules, largest 10 mm; 2 lymph nodes",
+        f"CAD revised {30 * 'X'}: 2 nodules; ...",
+    ]

@@ -11,7 +11,7 @@ from tests.plugins.probe_tasks import PROBE_HU
 
 BALL = ((9.0, -6.0, 4.0), 10.0, PROBE_HU)
 STEPS = UPRIGHT * (2.0, 1.0, 1.0)
-ONLY_PROBE = {"nodules": {"enabled": False}, "probe": {}}
+ONLY_PROBE = {"nodules": {"enabled": False}, "lymph-nodes": {"enabled": False}, "probe": {}}
 BOTH_PROBES = ONLY_PROBE | {"second": {}}
 
 

@@ -1,0 +1,27 @@
+"""A report's DICOM objects, read back and checked by an outside validator."""
+
+from io import BytesIO
+from typing import get_args
+
+from pydicom import dcmread
+
+from cadnode.domain.objects import Kind
+from cadnode.results.objects import build_objects
+from tests.support.programs import run, tool
+
+
+def objects_of(report, folder=None):
+    made = build_objects(report, get_args(Kind), 9000)
+    if folder:
+        folder.mkdir()
+        for each in made:
+            (folder / each.file_name).write_bytes(each.content)
+    return {each.file_name.removesuffix(".dcm"): dcmread(BytesIO(each.content)) for each in made}
+
+
+def assert_valid(folder):
+    for path in folder.iterdir():
+        output = run(tool("dciodvfy"), path, check=False).stderr
+        assert output.strip() and not [
+            line for line in output.splitlines() if line.startswith("Error")
+        ], (path.name, output)
