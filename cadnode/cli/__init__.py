@@ -23,7 +23,7 @@ for panel, commands in {
 def cadnode(
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
-    """A DICOM node that finds, outlines and measures lung nodules in CT."""
+    """A DICOM node that finds, outlines and measures lung nodules and lymph nodes in CT."""
     if version:
         print(__version__)
         raise typer.Exit

@@ -30,8 +30,8 @@ class Method(StrEnum):
 
 
 # These make the shipped models.
-DETECTOR_STEPS = {Task.NODULES: 7000, Task.LYMPH_NODES: 8000}
-REFINER_STEPS, VIEWS_STEPS, OUTLINER_STEPS = 6500, 8000, 3000
+DETECTOR_STEPS = {Task.NODULES: 7000, Task.LYMPH_NODES: 6000}
+REFINER_STEPS, VIEWS_STEPS, STACK_STEPS, OUTLINER_STEPS = 6500, 7000, 7000, 3000
 PAPER_FOLDS = 3
 # Bronmans shows his network 100,000 samples, three at a time.
 PAPER_STEPS = {Method.BRONMANS: 33_334, Method.ROTH: 1200}
@@ -87,6 +87,7 @@ def train(
     detector_steps: Steps = None,
     refiner_steps: Steps = None,
     views_steps: Steps = None,
+    stack_steps: Steps = None,
     outliner_steps: Steps = None,
     method: Annotated[
         Method | None, typer.Option(help="Train only this paper's network, and add it to --base.")
@@ -112,14 +113,23 @@ def train(
         data,
         task,
         nodules={"refiner-steps": refiner_steps, "method": method},
-        lymph_nodes={"views-steps": views_steps, "outliner-steps": outliner_steps},
+        lymph_nodes={
+            "views-steps": views_steps,
+            "stack-steps": stack_steps,
+            "outliner-steps": outliner_steps,
+        },
     )
     detector_steps = detector_steps or DETECTOR_STEPS[task]
     if task is Task.LYMPH_NODES:
         from cadnode.training.lymph_nodes import dataset
         from cadnode.training.lymph_nodes import train as nodes
 
-        steps = detector_steps, views_steps or VIEWS_STEPS, outliner_steps or OUTLINER_STEPS
+        steps = (
+            detector_steps,
+            views_steps or VIEWS_STEPS,
+            stack_steps or STACK_STEPS,
+            outliner_steps or OUTLINER_STEPS,
+        )
         taught = dataset.read_dataset(data).split("train")
         nodes.train(taught, out, nodes.Recipe(*steps, seed), choose_device(device or "auto"))
         return

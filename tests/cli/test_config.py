@@ -59,6 +59,8 @@ def test_a_file_saved_on_windows(tmp_path, encoding):
         ("[listener]\nport = 99999", "listener.port: Input should be less than or equal to 65535"),
         ("[listener]\nae_title = 'SEVENTEEN_LETTERS'", "listener.ae_title: an AE title is 1 to 16"),
         ("[listener]\nhost = '0.0.0.0'", "name who may send"),
+        ("[tasks.nodules]\nmin_short_axis_mm = 8", "nodules does not go by the short axis"),
+        ("[tasks.lymph_nodes]", "did you mean lymph-nodes?"),
         ("[tasks.nodule]", "did you mean nodules?"),
         ("[tasks]\nnodules = 1\nx = 2", "tasks.nodules: Input should be"),
         ("[tasks.nodules.series]\nmin_imgs = 1", "did you mean min_images?"),

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from cadnode.analysis.device import choose_device, describe_device
+from cadnode.analysis.device import choose_device, describe_device, inference_precision
 from cadnode.analysis.layers import for_inference
 from cadnode.analysis.lymph_nodes.candidates import CANDIDATES, Candidate, find_candidates, heat_of
 from cadnode.analysis.lymph_nodes.model import Model
 from cadnode.analysis.lymph_nodes.outlines import outline
 from cadnode.analysis.lymph_nodes.regions import Regions, find_regions
-from cadnode.analysis.lymph_nodes.slices import axial_slices
+from cadnode.analysis.lymph_nodes.slices import axial_slices, stack_at
 from cadnode.analysis.lymph_nodes.task import ENLARGED_MM
 from cadnode.analysis.masks import take_apart
 from cadnode.analysis.random_views import fixed_poses, view_probabilities, viewed_cube
@@ -47,6 +47,7 @@ class NodeFinder:
         self.device = device = choose_device(options.device)
         self.detector = for_inference(model.detector, device)
         self.views = for_inference(model.views, device)
+        self.stack = for_inference(model.stack, device)
         self.outliner = for_inference(model.outliner, device)
 
     @property
@@ -67,7 +68,7 @@ class NodeFinder:
         candidates = find_candidates(heat_of(self.detector, slices, self.device), searched)
         threshold = self.model.scoring.threshold
         min_score = threshold if self.options.min_score is None else self.options.min_score
-        judged = self.judged(slices, candidates)
+        judged = self._judged(slices, candidates)
         likely = sorted((j for j in judged if j.score >= min_score), key=lambda j: -j.score)
         findings = self._findings(volume, slices, likely, regions)
         # By size; but marks below the model's threshold come after those, and by score.
@@ -100,13 +101,17 @@ class NodeFinder:
         enlarged = round(finding.measurements.short_axis_mm, 1) >= ENLARGED_MM
         return enlarged and finding.score >= self.model.scoring.threshold
 
-    def judged(self, slices: Volume, candidates: list[Candidate]) -> list[Judged]:
-        if not _can_be_viewed(slices):
+    @torch.inference_mode()
+    def _judged(self, slices: Volume, candidates: list[Candidate]) -> list[Judged]:
+        if not candidates or not _can_be_viewed(slices):
             return [Judged(each, float(expit(each.logit))) for each in candidates]
         centres_lps = [each.centre_lps for each in candidates]
         seen = view_probabilities(self.views, slices, centres_lps, self.device)
+        stacks = torch.stack([stack_at(slices, centre, self.device) for centre in centres_lps])
+        with inference_precision(self.device):
+            in_stack = (self.stack(stacks) + self.stack(stacks.flip(1))) / 2
         scores = self.model.scoring.score(
-            np.array([c.logit for c in candidates]), seen.mean(axis=1)
+            np.array([c.logit for c in candidates]), seen.mean(axis=1), in_stack.cpu().numpy()
         )
         cubes = map(viewed_cube, centres_lps, fixed_poses(self.views)[seen.argmax(axis=1)])
         return list(map(Judged, candidates, scores.tolist(), cubes))
@@ -128,7 +133,7 @@ class NodeFinder:
             if not mask or take_apart(mask, masks) is not None:
                 continue
             masks.append(mask)
-            measured = measure(mask, volume)
+            measured = measure(mask, volume, by_short_axis=True)
             if round(measured.short_axis_mm, 1) >= (ENLARGED_MM if least_mm is None else least_mm):
                 region = regions.of(measured.centre_lps) if regions else None
                 findings.append(

@@ -42,10 +42,10 @@ def outline(
     index, diameter_mm = slices.grid.to_index(candidate.centre_lps), candidate.diameter_mm
     centre_lps = slices.grid.to_lps([np.rint(index[0]), *index[1:]])
     first = _logits(outliner, slices, patch_grid(centre_lps, diameter_mm, slice_mm, 0), device)
-    if (seen := _part_at(first.voxels > 0, first.grid, centre_lps)) is None:
+    if not len(seen := np.argwhere(first.voxels > 0)):
         return None
-    centre_lps = first.grid.to_lps(np.argwhere(seen.voxels).mean(axis=0))
-    diameter_mm = 2 * first.grid.spacing_mm[1] * (seen.voxels.sum() / np.pi) ** 0.5
+    centre_lps = first.grid.to_lps(seen.mean(axis=0))
+    diameter_mm = 2 * first.grid.spacing_mm[1] * (len(seen) / np.pi) ** 0.5
 
     reach = int(np.ceil(1.2 * max(diameter_mm, 10) / slice_mm)) if len(slices.voxels) > 1 else 0
     logits = _logits(outliner, slices, patch_grid(centre_lps, diameter_mm, slice_mm, reach), device)
@@ -60,7 +60,13 @@ def _logits(outliner: Outliner, slices: Volume, grid: Grid, device: torch.device
     hu, offsets = questions(patch, grid, torch.arange(len(patch), device=device))
     with inference_precision(device):
         logits = outliner(hu, offsets) + outliner(hu.flip(3), offsets).flip(2)
-    return Volume(logits.cpu().numpy().clip(-8, 8), grid)
+    voxels = logits.cpu().numpy().clip(-8, 8)
+    # A node is one piece in each slice; a second piece is its neighbour.
+    for z, plane in enumerate(voxels[:, None]):
+        own = grid.part((slice(z, z + 1), slice(0, Outliner.SIDE), slice(0, Outliner.SIDE)))
+        if piece := _part_at(plane > 0, own, own.corners_lps.mean(axis=0)):
+            plane[(plane > 0) & ~piece.voxels] = -1
+    return Volume(voxels, grid)
 
 
 def _part_at(mask: Mask, grid: Grid, centre_lps: Floats) -> Volume | None:

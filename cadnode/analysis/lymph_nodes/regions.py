@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import ndimage, signal
 
-from cadnode.analysis.lungs import Lungs, lungs_in
+from cadnode.analysis.lungs import LEFT, RIGHT, Lungs, lungs_in
 from cadnode.analysis.lymph_nodes.task import SUBJECT
 from cadnode.analysis.masks import eroded
 from cadnode.analysis.overview import SPACING_MM, Overview, overview_of
@@ -24,12 +24,17 @@ DOME_MM2 = 2500
 ABDOMEN_MM, WHOLE_ABDOMEN_MM = 320, 220
 # These take in the hila; and the porta hepatis, the renal hila and the root of the mesentery.
 HALF_WIDTH_MM, ABDOMEN_DEPTH_MM = 70, 140
+# From the spinal canal to the middle of a vertebral body. Behind it are muscles and kidneys.
+BEHIND_MM = 20
+# Even a thin patient's front wall is thicker.
+WALL_MM = 12
 # A head or a neck has a spine too, but is narrower.
 MIN_TRUNK_WIDTH_MM = 210
 # A sliver of a region at the end of a scan is too little to judge nodes in.
 MIN_HEIGHT_MM = 20
 # How much more bony than its inside the ring around the spinal canal is, at least.
 MIN_RING = 0.15
+IN_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +63,13 @@ def find_regions(volume: Volume, device: torch.device | None = None) -> Regions:
     lungs: Lungs | None = None
     with suppress(NotAnalysableError):
         lungs = lungs_in(overview)
-    lung = _on(lungs.labels, overview.grid) if lungs else np.zeros_like(overview.body)
+    lung = _lung_on(overview.grid, lungs.labels) if lungs else np.zeros_like(overview.body)
     canal_yx, has_spine = _spinal_canal(overview)
     z, y, x = np.ogrid[tuple(slice(n) for n in overview.grid.shape)]
     forward_mm = (canal_yx[:, :1, None] - y) * SPACING_MM
     beside = np.abs(x - canal_yx[:, 1:, None]) * SPACING_MM < HALF_WIDTH_MM
-    tissue = overview.imaged & beside & (forward_mm > 0) & ~eroded(lung, 2)
+    under_skin = depth_mm(overview.body) > WALL_MM
+    tissue = overview.imaged & under_skin & beside & (forward_mm > BEHIND_MM) & ~eroded(lung, 2)
 
     in_front = (lung & (forward_mm > 30)).sum(axis=(1, 2)) * SPACING_MM**2 > DOME_MM2
     dome = int(in_front.argmax()) if in_front.any() else len(lung)
@@ -94,9 +100,22 @@ def find_regions(volume: Volume, device: torch.device | None = None) -> Regions:
     return Regions(Volume(labels, overview.grid), canal_yx, whole)
 
 
-def _on(part: Volume, grid: Grid) -> Mask:
-    start = np.rint(grid.to_index(part.grid.to_lps([0, 0, 0]))).astype(int)
-    return np.pad(part.voxels > 0, np.column_stack([start, grid.shape - start - part.voxels.shape]))
+def depth_mm(body: Mask) -> Floats:
+    """How far behind the skin of the front each voxel of an overview lies."""
+    return np.asarray(np.logical_or.accumulate(body, axis=1).cumsum(1, np.int16) * SPACING_MM)
+
+
+def _filled(mask: Mask) -> Mask:
+    """With all that it surrounds within a slice."""
+    outside, _ = ndimage.label(np.pad(~mask, 1, constant_values=True), IN_SLICE)
+    return np.asarray((outside != outside[:, :1, :1])[1:-1, 1:-1, 1:-1])
+
+
+def _lung_on(grid: Grid, sides: Volume) -> Mask:
+    """What one lung surrounds is a nodule or a vessel, and no part of a hilum."""
+    lung = _filled(sides.voxels == LEFT) | _filled(sides.voxels == RIGHT)
+    start = np.rint(grid.to_index(sides.grid.to_lps([0, 0, 0]))).astype(int)
+    return np.pad(lung, np.column_stack([start, grid.shape - start - lung.shape]))
 
 
 def _spinal_canal(overview: Overview) -> tuple[Floats, bool]:

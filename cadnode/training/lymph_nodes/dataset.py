@@ -35,6 +35,8 @@ class Node:
     region: str = ""
     # The two ends of the long axis, then of the short one.
     axes_lps: Floats | None = None
+    # A simulated node may merge with tissue that is as dense as it is.
+    distinct: bool = True
 
     @property
     def long_mm(self) -> float:

@@ -1,6 +1,4 @@
-"""Drawing training scenes: real tissue, with simulated nodes and shams, as other
-scanners show it.
-"""
+"""Training scenes: real tissue with simulated nodes and shams, as other scanners show it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -14,7 +12,14 @@ from cadnode.domain.volume import Floats, Volume
 from cadnode.errors import CadnodeError
 from cadnode.training.examples import draw_index
 from cadnode.training.lymph_nodes.dataset import Label, Node
-from cadnode.training.lymph_nodes.simulation import Kind, Lump, beside, draw_lump, insert
+from cadnode.training.lymph_nodes.simulation import (
+    Kind,
+    Lump,
+    beside,
+    draw_lump,
+    insert,
+    is_distinct,
+)
 from cadnode.training.lymph_nodes.store import Stored
 
 # What the zeros of a slice that was clipped at 0 HU are taken to be.
@@ -52,7 +57,15 @@ class Examples:
     def scan_node(self, rng: Generator) -> tuple[Stored, Node]:
         return self.scan_nodes[rng.integers(len(self.scan_nodes))]
 
-    def simulated(self, kind: Kind, reach_mm: float, rng: Generator, least_mm: float = 8) -> Scene:
+    def simulated(
+        self,
+        kind: Kind,
+        reach_mm: float,
+        rng: Generator,
+        least_mm: float = 8,
+        *,
+        distinct: bool = False,
+    ) -> Scene:
         """A piece of a scan with a lump of this kind in the middle."""
         for _ in range(TRIES):
             stored = self.scan(rng)
@@ -61,7 +74,7 @@ class Examples:
                 continue
             lump = draw_lump(kind, site_lps, rng, least_mm)
             hu = surroundings(stored, site_lps, reach_mm + np.abs(lump.axes_mm[:2]).max(), rng)
-            if mask := insert(hu, lump):
+            if (mask := insert(hu, lump)) and (not distinct or is_distinct(hu, mask)):
                 add_neighbours(hu, lump, rng)
                 return Scene(hu, mask)
         raise CadnodeError("The scans have no mediastinal or abdominal fat to simulate nodes in.")
@@ -99,9 +112,7 @@ def add_neighbours(hu: Volume, lump: Lump, rng: Generator) -> list[tuple[Kind, V
 
 
 def rescanned(hu: Floats, rng: Generator) -> Floats:
-    """With other contrast, calibration, sharpness and noise, over real and simulated
-    tissue alike.
-    """
+    """With other contrast, calibration, sharpness and noise, in real and simulated tissue alike."""
     knee_hu = rng.uniform(40, 110)
     gain = np.float32(np.exp(rng.uniform(-1.3, 0.5)) if rng.random() < 0.6 else 1)
     hu = hu + (gain - 1) * (hu - knee_hu).clip(0, 320 - knee_hu)

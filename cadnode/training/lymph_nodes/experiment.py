@@ -1,5 +1,4 @@
-"""The experiment of Roth et al. (2014): cross-validation by patient, on the
-collection's candidates.
+"""The experiment of Roth et al. (2014): cross-validation by patient, on their candidates.
 
 As in the paper, every true node is a candidate, so the first stage is taken to miss none.
 """
@@ -25,10 +24,11 @@ from cadnode.training.dataset import patient_fraction
 from cadnode.training.examples import FalseMarks
 from cadnode.training.fit import Schedule, fit, work_folder
 from cadnode.training.froc import sensitivities, threshold_at
+from cadnode.training.lymph_nodes.classifiers import ViewsLesson
 from cadnode.training.lymph_nodes.dataset import Case
 from cadnode.training.lymph_nodes.examples import Examples
+from cadnode.training.lymph_nodes.places import Places
 from cadnode.training.lymph_nodes.store import Stored, store_cases
-from cadnode.training.lymph_nodes.views import LEARNING_RATE, ViewsLesson
 from cadnode.training.progress import track
 
 VIEW_COUNTS = (1, 5, 10, 25, 50, VIEWS)
@@ -90,9 +90,11 @@ class Experiment:
                 raise CadnodeError(
                     f"Fold {fold + 1} has no nodes or no false candidates to learn from."
                 )
-            lesson = ViewsLesson(examples, FalseMarks(np.array(rows)), self.device, simulate=False)
+            false = FalseMarks(np.array(rows))
+            places = Places(examples, false, ViewsLesson.REACH_MM, self.seed, simulate=False)
+            lesson = ViewsLesson(places, self.device)
             torch.manual_seed(self.seed)
-            schedule = Schedule(self.steps, self.seed, LEARNING_RATE)
+            schedule = Schedule(self.steps, self.seed, ViewsLesson.LEARNING_RATE)
             checkpoint = stem.with_name(f"{stem.name}-fold-{fold + 1}.pt")
             network = fit(view_classifier(), lesson, schedule, checkpoint, self.device)
             held_out = [each for each in stored if fold_of[each.case.patient] == fold]

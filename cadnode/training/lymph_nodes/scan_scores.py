@@ -13,9 +13,9 @@ from cadnode.analysis.lymph_nodes.task import ENLARGED_MM
 from cadnode.domain.findings import Finding, Search
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Floats, Volume
-from cadnode.training.froc import MISSED, sensitivities
+from cadnode.training.froc import MISSED, sensitivities, threshold_at
 from cadnode.training.lymph_nodes.dataset import Case, Label, Node
-from cadnode.training.lymph_nodes.simulation import Kind, draw_lump, insert
+from cadnode.training.lymph_nodes.simulation import Kind, draw_lump, insert, is_distinct
 from cadnode.training.lymph_nodes.sites import sites_in_scan
 from cadnode.training.scorecard import Table, mean_of
 
@@ -84,6 +84,9 @@ class ScanScores:
             "marks a scan": mean_of([len(marks) for marks in self.marks.values()]),
             "on no labelled node": {"value": np.sum(false >= threshold) / scans, "n": scans},
         }
+        for rate in RATES:
+            least = max(threshold_at(rate, false, scans), 0)
+            unaltered[f"min_score for {rate} of those a scan"] = {"value": least, "n": scans}
         tables = {"Unaltered scans": unaltered}
 
         def found(some: Sequence[Outcome], rate: float) -> dict[str, float]:
@@ -101,9 +104,13 @@ class ScanScores:
                     [each.score >= threshold > each.reported_score for each in every]
                 ),
             }
-            for region in sorted({each.node.region for each in every} - {""}):
-                own = [each for each in every if each.node.region == region]
-                table[f"{region}: reported at 3 false marks a scan"] = found(own, 3)
+            groups = defaultdict(list)
+            for each in every:
+                groups[each.node.region].append(each)
+                if label is Label.SIMULATED:
+                    groups["distinct" if each.node.distinct else "indistinct"].append(each)
+            for name in sorted(groups.keys() - {""}):
+                table[f"{name}: reported at 3 false marks a scan"] = found(groups[name], 3)
             if errors_mm := [abs(e.short_mm - e.node.short_mm) for e in every if e.short_mm]:
                 error = {"value": float(np.median(errors_mm)), "n": len(errors_mm)}
                 table["short axis: median error in mm"] = error
@@ -136,11 +143,12 @@ def with_simulated(
             if mask := insert(copy, draw_lump(kind, site_lps, rng, ENLARGED_MM)):
                 taken_lps.append(site_lps)
                 if kind is Kind.NODE:
-                    sizes = measure(mask, copy)
+                    sizes = measure(mask, copy, by_short_axis=True)
                     axes_lps = np.concatenate([sizes.long_axis_lps, sizes.short_axis_lps])
-                    nodes.append(
-                        Node(sizes.centre_lps, sizes.short_axis_mm, Label.SIMULATED, "", axes_lps)
+                    node = Node(
+                        sizes.centre_lps, sizes.short_axis_mm, Label.SIMULATED, "", axes_lps
                     )
+                    nodes.append(replace(node, distinct=is_distinct(copy, mask)))
                 else:
                     shams_lps.append(site_lps)
                 break

@@ -19,6 +19,9 @@ MEDIAN_RATIO, RATIO_SPREAD = 1.46, 0.24
 REACH = 1.8
 # A node that loses more of its volume than this to its neighbours does not fit there.
 MOST_LOST = 0.4
+# A node is distinct if this much of its rim differs from it by this much. Nine in ten of the
+# radiologists' nodes in the training slices are.
+DISTINCT_SHARE, DISTINCT_HU = 0.5, 30
 
 
 class Kind(Enum):
@@ -156,6 +159,18 @@ def insert(ct: Volume, lump: Lump) -> Volume | None:
     tissue -= lump.core_hu * np.exp(-from_core / 0.25)
     part.voxels[...] = pushed + share * (tissue - pushed)
     return Volume(share > 0.5, grid)
+
+
+def is_distinct(ct: Volume, mask: Volume) -> bool:
+    """Whether it stands out in its largest slice."""
+    z = int(mask.voxels.sum(axis=(1, 2)).argmax())
+    inside, pixel_mm = mask.voxels[z], mask.grid.spacing_mm[1:]
+    hu = ct.on(mask.grid)[z].astype(np.float32)
+    away_mm = ndimage.distance_transform_edt(~inside, pixel_mm)
+    rim = ndimage.gaussian_filter(hu, 0.8 / pixel_mm)[(away_mm > 1) & (away_mm <= 3)]
+    return bool(
+        np.sum(np.abs(rim - np.median(hu[inside])) > DISTINCT_HU) >= DISTINCT_SHARE * len(rim)
+    )
 
 
 def as_node(mask: Volume) -> Node:

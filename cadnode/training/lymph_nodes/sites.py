@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from cadnode.analysis.lymph_nodes.regions import ABDOMEN, MEDIASTINUM, Regions
+from cadnode.analysis.lymph_nodes.regions import ABDOMEN, MEDIASTINUM, Regions, depth_mm
 from cadnode.analysis.overview import SPACING_MM
 from cadnode.analysis.sampling import resample
 from cadnode.domain.volume import Floats, Volume
@@ -22,7 +22,10 @@ def sites_in_scan(slices: Volume, regions: Regions) -> Floats:
     by_air = ndimage.minimum_filter(hu, 3) < -300
     deep = ndimage.minimum_filter(hu, (1, 11, 11)) > -300
     by_tissue = ndimage.maximum_filter(hu, (1, 5, 5)) > 30
-    fat = (hu > -160) & (hu < 5) & (forward_mm > 32)
+    from_end_mm = np.minimum(z, len(hu) - 1 - z) * SPACING_MM
+    fat = (hu > -160) & (hu < -20) & (forward_mm > 32) & (from_end_mm >= 10)
+    # There is more room under the skin than anywhere else, but no node of these regions.
+    fat &= (depth_mm(hu > -300) > 32) & (np.abs(aside_mm) < 55)
 
     def bell(values: np.ndarray, middle: float, spread: float) -> Floats:
         return np.asarray(np.exp(-(((values - middle) / spread) ** 2) / 2))
@@ -30,10 +33,9 @@ def sites_in_scan(slices: Volume, regions: Regions) -> Floats:
     chest = np.flatnonzero((labels == MEDIASTINUM).any(axis=(1, 2)))
     below_apex_mm = (chest.max(initial=0) - z) * SPACING_MM
     stations = bell(below_apex_mm, 80, 38) + 0.03 if regions.whole.get(MEDIASTINUM) else 0.05
-    # Where tissue meets air it passes for fat. A few nodes there stand for the hilar ones.
-    in_chest = (
-        stations * np.where(by_air, 0.22, 1) * bell(forward_mm, 66, 21) * bell(aside_mm, 0, 28)
-    )
+    # Where tissue meets air it passes for fat. Nodes there stand for hilar and tracheal ones.
+    in_chest = np.where(by_air, 0.22 * bell(below_apex_mm, 95, 25), stations)
+    in_chest = in_chest * bell(forward_mm, 66, 21) * bell(aside_mm, 0, 28)
     in_abdomen = bell(forward_mm, 56, 15) * bell(aside_mm, 5, 20) * 0.6
     in_abdomen = in_abdomen + 0.12 * bell(forward_mm, 85, 22) * bell(aside_mm, 0, 26)
     weights = np.select([labels == MEDIASTINUM, labels == ABDOMEN], [in_chest, in_abdomen * deep])

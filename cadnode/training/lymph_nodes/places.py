@@ -1,0 +1,98 @@
+"""What the classifiers choose between: nodes, and as many things that pass for one."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy.special import expit
+
+from cadnode.analysis.layers import for_inference
+from cadnode.analysis.lymph_nodes.candidates import find_candidates, heat_of
+from cadnode.analysis.lymph_nodes.networks import Detector
+from cadnode.analysis.lymph_nodes.slices import axial_slices
+from cadnode.domain.volume import Floats, Volume
+from cadnode.training.examples import FalseMarks, draw_index
+from cadnode.training.lymph_nodes.examples import Examples, surroundings
+from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert
+from cadnode.training.progress import track
+
+MINED_A_SCAN = 250
+SHAM_SHARE = 0.22
+SHAMS = (Kind.TUBE, Kind.TUBE, Kind.TUBE, Kind.VESSEL, Kind.SMALL, Kind.FAT)
+# Growing a scene costs more than learning from it. Scenes are numbered, and drawn from a window
+# of numbers that moves on by so many a step, for nodes and for shams.
+WINDOW, NEW_NODES, NEW_SHAMS = 100, 1.6, 0.4
+# How far off a candidate's centre tends to be, in x, y and z.
+ASTRAY_MM = (0.7, 0.7, 1.7)
+Place = tuple[Volume, Floats]
+
+
+def mine(detector: Detector, examples: Examples, device: torch.device) -> FalseMarks:
+    """The first stage's marks on background: oesophagus, azygos vein, recesses, vessels, bowel."""
+    frozen, rows = for_inference(detector, device), []
+    for number in track(range(len(examples.scans)), "Mining false marks"):
+        stored = examples.scans[number]
+        heat = heat_of(frozen, axial_slices(stored.hu, stored.regions, device), device)
+        rows += [
+            (number, *each.centre_lps, each.diameter_mm, 1, 0.03 + expit(each.logit + 1))
+            for each in find_candidates(heat, stored.regions, MINED_A_SCAN)
+            if stored.is_background(each.centre_lps)
+        ]
+    return FalseMarks(np.reshape(rows, (-1, 7)))
+
+
+@dataclass
+class Places:
+    examples: Examples
+    false_marks: FalseMarks
+    # How much of its surroundings a place needs.
+    reach_mm: float
+    seed: int
+    # The paper's experiment knows only the collection's own nodes and candidates.
+    simulate: bool = True
+
+    def __post_init__(self) -> None:
+        self._scene = lru_cache(3 * WINDOW)(self._grown)
+
+    def draw(self, count: int, step: int, rng: Generator) -> tuple[list[Place], list[int]]:
+        """So many false places, then so many nodes; and the rows of the mined ones, which lead."""
+        weights = self.false_marks.rows[:, -1]
+        shams = rng.binomial(count, SHAM_SHARE * self.simulate) if len(weights) else count
+        rows = [draw_index(weights, rng) for _ in range(count - shams)]
+        places = [self._mined(row, rng) for row in rows]
+        places += [self._simulated(step, rng, sham=True) for _ in range(shams)]
+        places += [self._node(step, rng) for _ in range(count)]
+        astray_mm = rng.normal(0, ASTRAY_MM, (len(places), 3)) * self.simulate
+        return [(hu, at + mm) for (hu, at), mm in zip(places, astray_mm, strict=True)], rows
+
+    def fooled(self, rows: list[int], probabilities: torch.Tensor) -> None:
+        """A false mark that still fools the network comes up more often."""
+        weights, seen = self.false_marks.rows[:, -1], probabilities.detach().cpu().numpy()
+        weights[rows] = 0.7 * weights[rows] + 0.3 * (0.06 + seen[: len(rows)])
+
+    def _mined(self, row: int, rng: Generator) -> Place:
+        number, centre_lps = int(self.false_marks.rows[row, 0]), self.false_marks.rows[row, 1:4]
+        hu = surroundings(self.examples.scans[number], centre_lps, self.reach_mm, rng)
+        if self.simulate and rng.random() < 0.3:
+            insert(hu, draw_lump(Kind.SMALL, centre_lps + rng.normal(0, 12, 3), rng))
+        return hu, centre_lps
+
+    def _node(self, step: int, rng: Generator) -> Place:
+        if self.simulate and rng.random() > self.examples.real_share:
+            return self._simulated(step, rng, sham=False)
+        stored, node = self.examples.scan_node(rng)
+        return surroundings(stored, node.centre_lps, self.reach_mm, rng), node.centre_lps
+
+    def _simulated(self, step: int, rng: Generator, *, sham: bool) -> Place:
+        first = int(step * (NEW_SHAMS if sham else NEW_NODES))
+        return self._scene(sham, first + int(rng.integers(WINDOW)))
+
+    def _grown(self, sham: bool, number: int) -> Place:
+        rng = np.random.default_rng([self.seed, number, 1 + sham])
+        kind = SHAMS[number % len(SHAMS)] if sham else Kind.NODE
+        # A few nodes that hardly show are kept, as there are among real ones.
+        distinct = not sham and rng.random() < 0.8
+        scene = self.examples.simulated(kind, self.reach_mm - 7, rng, 9, distinct=distinct)
+        return scene.hu, as_node(scene.mask).centre_lps
