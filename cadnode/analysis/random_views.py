@@ -146,13 +146,17 @@ def viewed_cube(centre_lps: Floats, pose: Floats) -> Grid:
 
 @torch.inference_mode()
 def view_probabilities(
-    network: ViewClassifier, volume: Volume, centres_lps: Sequence[Floats], device: torch.device
+    network: ViewClassifier,
+    volume: Volume,
+    centres_lps: Sequence[Floats],
+    device: torch.device,
+    views: int = VIEWS,
 ) -> Floats:
-    """(centres, VIEWS), in the order of `fixed_poses`."""
-    poses = fixed_poses(network)
+    """(centres, views), in the order of `fixed_poses`."""
+    poses = fixed_poses(network)[:views]
     with inference_precision(device):
         rows = [
             network(sample_views(volume, centre, poses, device)).softmax(dim=1)[:, 1].tolist()
             for centre in centres_lps
         ]
-    return np.reshape(rows, (-1, VIEWS))
+    return np.reshape(rows, (-1, views))

@@ -15,8 +15,9 @@ from cadnode.analysis.lymph_nodes.outlines import outline
 from cadnode.analysis.lymph_nodes.regions import Regions, find_regions
 from cadnode.analysis.lymph_nodes.slices import axial_slices, stack_at
 from cadnode.analysis.lymph_nodes.task import ENLARGED_MM
-from cadnode.analysis.masks import take_apart
-from cadnode.analysis.random_views import fixed_poses, view_probabilities, viewed_cube
+from cadnode.analysis.masks import dilated, take_apart
+from cadnode.analysis.overview import AERATED_HU
+from cadnode.analysis.random_views import VIEWS, fixed_poses, view_probabilities, viewed_cube
 from cadnode.analysis.task import Options
 from cadnode.domain.findings import Finding, Mark, Search
 from cadnode.domain.measure import measure
@@ -27,6 +28,10 @@ log = logging.getLogger(__name__)
 MIN_VIEWED_MM = 15
 # With this share of the candidates marked, there may be more nodes than candidates.
 CROWDED = 0.5
+# With this share of its surroundings aerated, a lump is the lung's and no hilar node.
+IN_LUNG = 0.7
+# A candidate gets all its views unless the first few leave it below this share of the least score.
+GLANCE, HOPELESS = 16, 0.25
 UNVALIDATED = (
     "The lymph node model has not been validated on whole real scans: "
     "it may miss enlarged nodes, and may mark other things."
@@ -68,7 +73,7 @@ class NodeFinder:
         candidates = find_candidates(heat_of(self.detector, slices, self.device), searched)
         threshold = self.model.scoring.threshold
         min_score = threshold if self.options.min_score is None else self.options.min_score
-        judged = self._judged(slices, candidates)
+        judged = self._judged(slices, candidates, min(min_score, threshold))
         likely = sorted((j for j in judged if j.score >= min_score), key=lambda j: -j.score)
         findings = self._findings(volume, slices, likely, regions)
         # By size; but marks below the model's threshold come after those, and by score.
@@ -102,19 +107,23 @@ class NodeFinder:
         return enlarged and finding.score >= self.model.scoring.threshold
 
     @torch.inference_mode()
-    def _judged(self, slices: Volume, candidates: list[Candidate]) -> list[Judged]:
+    def _judged(self, slices: Volume, candidates: list[Candidate], least: float) -> list[Judged]:
+        """Those that have no chance of the least score are left out."""
         if not candidates or not _can_be_viewed(slices):
             return [Judged(each, float(expit(each.logit))) for each in candidates]
-        centres_lps = [each.centre_lps for each in candidates]
-        seen = view_probabilities(self.views, slices, centres_lps, self.device)
+        centres_lps = np.array([each.centre_lps for each in candidates])
         stacks = torch.stack([stack_at(slices, centre, self.device) for centre in centres_lps])
         with inference_precision(self.device):
-            in_stack = (self.stack(stacks) + self.stack(stacks.flip(1))) / 2
-        scores = self.model.scoring.score(
-            np.array([c.logit for c in candidates]), seen.mean(axis=1), in_stack.cpu().numpy()
-        )
-        cubes = map(viewed_cube, centres_lps, fixed_poses(self.views)[seen.argmax(axis=1)])
-        return list(map(Judged, candidates, scores.tolist(), cubes))
+            in_stack = (self.stack(stacks) + self.stack(stacks.flip(1))).cpu().numpy() / 2
+        in_slice, kept = np.array([each.logit for each in candidates]), np.arange(len(candidates))
+        for views, bar in ((GLANCE, least * HOPELESS), (VIEWS, 0)):
+            seen = view_probabilities(
+                self.views, slices, list(centres_lps[kept]), self.device, views
+            )
+            scores = self.model.scoring.score(in_slice[kept], seen.mean(axis=1), in_stack[kept])
+            kept = kept[scores >= bar]
+        cubes = map(viewed_cube, centres_lps[kept], fixed_poses(self.views)[seen.argmax(axis=1)])
+        return list(map(Judged, (candidates[i] for i in kept), scores.tolist(), cubes))
 
     def _findings(
         self, volume: Volume, slices: Volume, likely: list[Judged], regions: Regions | None
@@ -130,7 +139,7 @@ class NodeFinder:
             if any(mask.at(each.candidate.centre_lps) for mask in masks):
                 continue
             mask = outline(self.outliner, slices, each.candidate, volume.grid, self.device)
-            if not mask or take_apart(mask, masks) is not None:
+            if not mask or _lies_in_lung(mask, volume) or take_apart(mask, masks) is not None:
                 continue
             masks.append(mask)
             measured = measure(mask, volume, by_short_axis=True)
@@ -140,6 +149,12 @@ class NodeFinder:
                     Finding(each.score, mask, measured, region=region, surest_view=each.surest_view)
                 )
         return findings
+
+
+def _lies_in_lung(mask: Volume, ct: Volume) -> bool:
+    near = dilated(np.pad(mask.voxels, 3), 2)
+    around_lps = mask.grid.padded(3).to_lps(np.argwhere(dilated(near, 1) & ~near))
+    return bool(np.mean(ct.nearest(around_lps) < AERATED_HU) > IN_LUNG)
 
 
 def _can_be_viewed(slices: Volume) -> bool:

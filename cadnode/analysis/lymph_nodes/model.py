@@ -25,10 +25,10 @@ BUNDLED = Path(__file__).parent / "weights"
 class Scoring:
     """The first stage keeps a say, since it is the one that has learnt from the most real nodes."""
 
-    detector_weight: float = 0.5
+    detector_weight: float = 0.35
     views_weight: float = 1.0
-    stack_weight: float = 0.5
-    bias: float = -2.0
+    stack_weight: float = 0.25
+    bias: float = -1.6
     threshold: float = 0.5
 
     def score(self, detector_logits: Floats, mean_views: Floats, stack_logits: Floats) -> Floats:

@@ -22,8 +22,13 @@ DOME_MM2 = 2500
 # From the diaphragm, the abdomen is searched to about the promontory. It counts as whole if it
 # is in view to about the aortic bifurcation.
 ABDOMEN_MM, WHOLE_ABDOMEN_MM = 320, 220
-# These take in the hila; and the porta hepatis, the renal hila and the root of the mesentery.
-HALF_WIDTH_MM, ABDOMEN_DEPTH_MM = 70, 140
+# This takes in the hila of the lungs and of the kidneys.
+HALF_WIDTH_MM = 70
+# The abdomen's section is an ellipse around the aorta, with the porta hepatis and the root of the
+# mesentery. Beyond it is mostly small bowel, whose loops pass for nodes.
+AORTA_MM, HALF_DEPTH_MM = 55, 75
+# What the last slices cut through has no shape to judge it by.
+END_SLICES = 2
 # From the spinal canal to the middle of a vertebral body. Behind it are muscles and kidneys.
 BEHIND_MM = 20
 # Even a thin patient's front wall is thicker.
@@ -31,7 +36,7 @@ WALL_MM = 12
 # A head or a neck has a spine too, but is narrower.
 MIN_TRUNK_WIDTH_MM = 210
 # A sliver of a region at the end of a scan is too little to judge nodes in.
-MIN_HEIGHT_MM = 20
+MIN_HEIGHT_MM = 15
 # How much more bony than its inside the ring around the spinal canal is, at least.
 MIN_RING = 0.15
 IN_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
@@ -67,9 +72,12 @@ def find_regions(volume: Volume, device: torch.device | None = None) -> Regions:
     canal_yx, has_spine = _spinal_canal(overview)
     z, y, x = np.ogrid[tuple(slice(n) for n in overview.grid.shape)]
     forward_mm = (canal_yx[:, :1, None] - y) * SPACING_MM
-    beside = np.abs(x - canal_yx[:, 1:, None]) * SPACING_MM < HALF_WIDTH_MM
+    aside = np.abs(x - canal_yx[:, 1:, None]) * SPACING_MM / HALF_WIDTH_MM
     under_skin = depth_mm(overview.body) > WALL_MM
-    tissue = overview.imaged & under_skin & beside & (forward_mm > BEHIND_MM) & ~eroded(lung, 2)
+    tissue = (
+        overview.imaged & under_skin & (aside < 1) & (forward_mm > BEHIND_MM) & ~eroded(lung, 2)
+    )
+    tissue &= (z >= END_SLICES) & (z < len(lung) - END_SLICES)
 
     in_front = (lung & (forward_mm > 30)).sum(axis=(1, 2)) * SPACING_MM**2 > DOME_MM2
     dome = int(in_front.argmax()) if in_front.any() else len(lung)
@@ -86,7 +94,8 @@ def find_regions(volume: Volume, device: torch.device | None = None) -> Regions:
     trunk = (has_spine & (width_mm > MIN_TRUNK_WIDTH_MM))[:, None, None]
     # Without lungs in view nothing says how far down the scan starts, so all of it is searched.
     lowest = dome - ABDOMEN_MM / SPACING_MM if lungs else 0
-    below = trunk & (z < dome) & (z >= lowest) & (forward_mm < ABDOMEN_DEPTH_MM)
+    central = ((forward_mm - AORTA_MM) / HALF_DEPTH_MM) ** 2 < 1 - aside**2
+    below = trunk & (z < dome) & (z >= lowest) & central
     labels[tissue & overview.body & below] = ABDOMEN
 
     heights_mm = {r: (labels == r).any(axis=(1, 2)).sum() * SPACING_MM for r in REGIONS}

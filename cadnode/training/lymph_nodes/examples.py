@@ -31,6 +31,8 @@ TRIES = 400
 class Scene:
     hu: Volume
     mask: Volume
+    # None for a real node.
+    lump: Lump | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Examples:
             hu = surroundings(stored, site_lps, reach_mm + np.abs(lump.axes_mm[:2]).max(), rng)
             if (mask := insert(hu, lump)) and (not distinct or is_distinct(hu, mask)):
                 add_neighbours(hu, lump, rng)
-                return Scene(hu, mask)
+                return Scene(hu, mask, lump)
         raise CadnodeError("The scans have no mediastinal or abdominal fat to simulate nodes in.")
 
     @cached_property

@@ -15,11 +15,13 @@ from cadnode.analysis.lymph_nodes.slices import axial_slices
 from cadnode.domain.volume import Floats, Volume
 from cadnode.training.examples import FalseMarks, draw_index
 from cadnode.training.lymph_nodes.examples import Examples, surroundings
-from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert
+from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert, matted_with
 from cadnode.training.progress import track
 
 MINED_A_SCAN = 250
 SHAM_SHARE = 0.22
+# Real nodes merge into chains and masses, which must not be taken for tubes or bowel.
+MATTED_SHARE = 0.3
 SHAMS = (Kind.TUBE, Kind.TUBE, Kind.TUBE, Kind.VESSEL, Kind.SMALL, Kind.FAT)
 # Growing a scene costs more than learning from it. Scenes are numbered, and drawn from a window
 # of numbers that moves on by so many a step, for nodes and for shams.
@@ -95,4 +97,7 @@ class Places:
         # A few nodes that hardly show are kept, as there are among real ones.
         distinct = not sham and rng.random() < 0.8
         scene = self.examples.simulated(kind, self.reach_mm - 7, rng, 9, distinct=distinct)
+        if scene.lump and not sham and rng.random() < MATTED_SHARE:
+            for _ in range(rng.integers(2, 6)):
+                insert(scene.hu, matted_with(scene.lump, rng))
         return scene.hu, as_node(scene.mask).centre_lps

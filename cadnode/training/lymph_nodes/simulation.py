@@ -94,10 +94,23 @@ def draw_lump(kind: Kind, centre_lps: Floats, rng: Generator, least_mm: float = 
 def beside(lump: Lump, kind: Kind, rng: Generator) -> Lump:
     """A neighbour that touches the lump, or nearly, as nodes in a cluster do."""
     other = draw_lump(kind, lump.centre_lps, rng)
-    direction = rng.normal(0, (1, 1, 0.35))
-    radii = sum(1 / np.linalg.norm(np.linalg.solve(e.axes_mm, direction)) for e in (lump, other))
-    centre_lps = lump.centre_lps + direction * radii * rng.uniform(1, 1.4)
+    centre_lps = _apart(lump, other, rng.normal(0, (1, 1, 0.35)), rng.uniform(1, 1.4))
     return replace(other, centre_lps=centre_lps, push=0)
+
+
+def matted_with(lump: Lump, rng: Generator) -> Lump:
+    """A node of the same tissue that merges with the lump, most often above or below it."""
+    other = draw_lump(Kind.NODE, lump.centre_lps, rng)
+    sizes_mm = [np.linalg.norm(each.axes_mm, axis=0).min() for each in (lump, other)]
+    other = replace(other, axes_mm=other.axes_mm * rng.uniform(0.5, 1) * sizes_mm[0] / sizes_mm[1])
+    centre_lps = _apart(lump, other, rng.normal(0, (1, 1, 1.6)), rng.uniform(0.55, 0.95))
+    return replace(other, centre_lps=centre_lps, push=0, contact=1, enhancement=lump.enhancement)
+
+
+def _apart(lump: Lump, other: Lump, direction: Floats, share: float) -> Floats:
+    """The other's centre, at this share of the distance at which the two would touch."""
+    radii = sum(1 / np.linalg.norm(np.linalg.solve(e.axes_mm, direction)) for e in (lump, other))
+    return np.asarray(lump.centre_lps + direction * radii * share)
 
 
 def insert(ct: Volume, lump: Lump) -> Volume | None:

@@ -5,11 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cadnode.analysis.lymph_nodes.regions import find_regions
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
+from cadnode.imaging.phantom import chest
 from cadnode.training.lymph_nodes.dataset import Label, Node
 from cadnode.training.lymph_nodes.examples import ellipse_radius
-from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert
+from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert, is_distinct
+from cadnode.training.lymph_nodes.sites import sites_in_scan
 
 SEEDS, CENTRE = st.integers(0, 2**31), np.zeros(3)
 
@@ -67,3 +70,17 @@ def test_a_marks_ellipse_runs_through_the_ends_of_its_axes():
     ]
     node = Node(ends_lps.mean(axis=0), 11, Label.RADIOLOGIST, axes_lps=ends_lps)
     assert ellipse_radius(node, np.array([*ends_lps, CENTRE])) == pytest.approx([1, 1, 1, 1, 0])
+
+
+@pytest.mark.parametrize(("around_hu", "expected"), [(-90, True), (170, True), (40, False)])
+def test_a_node_is_distinct_in_fat_and_in_blood_but_not_in_its_like(around_hu, expected):
+    ct = fat(hu=around_hu)
+    ball = Volume(np.linalg.norm(ct.grid.points_lps(), axis=-1) < 7, ct.grid)
+    ct.voxels[ball.voxels] = 55
+    assert is_distinct(ct, ball) is expected
+
+
+def test_sites_lie_in_the_mediastinum_and_never_in_the_fat_under_the_skin():
+    scan = chest(spacing_zyx_mm=(2.5, 2, 2))
+    x, y, _ = sites_in_scan(scan, find_regions(scan)).T
+    assert len(x) and np.hypot(x / 153, (y - 4) / 114).max() < 0.9 and np.median(np.abs(x)) < 25
