@@ -1,4 +1,4 @@
-"""From DICOM files to finished objects, warm, beside MONAI's detector in the same run.
+"""Nodules from DICOM files to finished objects, warm, beside MONAI's detector in the same run.
 
 python -m benchmarks.analysis DICOM_FOLDER... [--monai PYTHON] [--device cuda]
 """
@@ -45,7 +45,7 @@ parser.add_argument(
 parser.add_argument("--device", default="cpu")
 options = parser.parse_args()
 
-config = Config().overridden([], None, options.device)
+config = Config().overridden(["nodules"], None, options.device)
 tasks, reports = load_tasks(config), {}
 print(tasks[0].finder.description)
 a_voxel = None

@@ -29,7 +29,11 @@ cases = [case for case in read_dataset(Path(sys.argv[1])) if case.split == "val"
 donors = [
     case for case in cases if case.crop_of and case.targets and 6 <= case.crop_of.diameter_mm <= 16
 ]
-tasks, rng, tally = load_tasks(Config()), np.random.default_rng(0), Counter()
+tasks, rng, tally = (
+    load_tasks(Config().overridden(["nodules"], None, None)),
+    np.random.default_rng(0),
+    Counter(),
+)
 for case, slice_mm in zip(
     (case for case in cases if not case.crop_of), (2.5, 3.0, 1.0, 2.0), strict=False
 ):

@@ -32,7 +32,7 @@ from cadnode.domain.objects import DEFAULT_KINDS, Kind
 from cadnode.domain.rules import SeriesRules
 from cadnode.errors import CadnodeError
 
-DEFAULT_TASKS = ("nodules",)
+DEFAULT_TASKS = ("nodules", "lymph-nodes")
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:

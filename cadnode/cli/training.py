@@ -31,7 +31,7 @@ class Method(StrEnum):
 
 # These make the shipped models.
 DETECTOR_STEPS = {Task.NODULES: 7000, Task.LYMPH_NODES: 6000}
-REFINER_STEPS, VIEWS_STEPS, STACK_STEPS, OUTLINER_STEPS = 6500, 10_500, 7000, 3000
+REFINER_STEPS, VIEWS_STEPS, OUTLINER_STEPS = 6500, 10_500, 3000
 PAPER_FOLDS = 3
 # Bronmans shows his network 100,000 samples, three at a time.
 PAPER_STEPS = {Method.BRONMANS: 33_334, Method.ROTH: 1200}
@@ -87,7 +87,6 @@ def train(
     detector_steps: Steps = None,
     refiner_steps: Steps = None,
     views_steps: Steps = None,
-    stack_steps: Steps = None,
     outliner_steps: Steps = None,
     method: Annotated[
         Method | None, typer.Option(help="Train only this paper's network, and add it to --base.")
@@ -115,7 +114,6 @@ def train(
         nodules={"refiner-steps": refiner_steps, "method": method},
         lymph_nodes={
             "views-steps": views_steps,
-            "stack-steps": stack_steps,
             "outliner-steps": outliner_steps,
         },
     )
@@ -127,7 +125,6 @@ def train(
         steps = (
             detector_steps,
             views_steps or VIEWS_STEPS,
-            stack_steps or STACK_STEPS,
             outliner_steps or OUTLINER_STEPS,
         )
         taught = dataset.read_dataset(data).split("train")

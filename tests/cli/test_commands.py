@@ -8,9 +8,10 @@ import pytest
 from pydicom import dcmread
 
 from cadnode.imaging.files import read_volume, write_volume
-from cadnode.imaging.phantom import NODULES, chest
+from cadnode.imaging.phantom import NODES, chest
 from cadnode.node.demo import free_ports
 from tests.support import scans
+from tests.support.collection import NODES_XY, trunk
 from tests.support.nodes import Node
 from tests.support.programs import CADNODE, background, run, storescu, tool, wait_for
 
@@ -100,6 +101,26 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
         assert "past the limit" in findings(tmp_path / "out" / name)["tasks"]["probe"]["reason"]
 
 
+def test_one_task_reports_where_the_other_does_not_apply(tmp_path):
+    write_volume(trunk(0)[0], tmp_path / "belly.nii")
+    run(*CADNODE, "analyze", tmp_path / "belly.nii", "--out", tmp_path)
+    listed = findings(tmp_path / "belly")
+    assert [task["outcome"] for task in listed["tasks"].values()] == ["not_analysed", "findings"]
+    assert [each["region"] for each in listed["findings"]] == ["abdomen"] * len(NODES_XY)
+    assert "The mediastinum was not searched" in listed["tasks"]["lymph-nodes"]["reason"]
+
+
+def test_a_node_that_has_grown_is_followed_by_its_short_axis(tmp_path):
+    ((centre, _),) = NODES
+    for name, axes_mm in {"now": (19, 16, 22), "then": (13, 9, 15)}.items():
+        scan = chest([], (2.5, 1.4, 1.4), [(centre, axes_mm)])
+        write_volume(scan, tmp_path / f"{name}.nii")
+    options = ("--prior", "then.nii", "--task", "lymph-nodes", "--out", ".")
+    run(*CADNODE, "analyze", "now.nii", *options, cwd=tmp_path)
+    (node,) = findings(tmp_path / "now")["findings"]
+    assert (node["change"], node["prior"]["short_axis_mm"]) == ("grown", pytest.approx(9, abs=1.5))
+
+
 def test_status_before_any_node_has_run_creates_nothing(tmp_path):
     assert json.loads(run(*CADNODE, "status", "--json", cwd=tmp_path).stdout)["studies"] == []
     assert not list(tmp_path.iterdir())
@@ -109,7 +130,8 @@ def test_the_receiving_process_never_loads_torch():
     run(
         sys.executable,
         "-c",
-        "import sys, cadnode.node.service, cadnode.analysis.nodules.task; "
+        "import sys, cadnode.node.service, cadnode.analysis.nodules.task, "
+        "cadnode.analysis.lymph_nodes.task; "
         "assert 'torch' not in sys.modules",
     )
 
@@ -183,9 +205,8 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
         tmp_path / "out",
         cwd=site,
     ).stdout
-    assert (
-        "in partial view" if source == "git" else f"CAD SR: {len(NODULES)} nodules"
-    ) in said and "Long Axis" in said
+    words = ["in partial view"] if source == "git" else ["CAD SR: 2 nodules", "; 1 lymph node"]
+    assert all(each in said for each in (*words, "Long Axis"))
     assert list(tmp_path.glob("out/*.png"))
 
 

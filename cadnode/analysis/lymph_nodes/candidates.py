@@ -11,7 +11,7 @@ from cadnode.analysis.device import inference_precision
 from cadnode.analysis.lymph_nodes.networks import Detector
 from cadnode.domain.volume import Floats, Volume
 
-CANDIDATES = 40
+CANDIDATES = 48
 MIN_LOGIT = -7.0
 PIXELS_A_BATCH = 300_000
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from cadnode.analysis.device import choose_device, describe_device, inference_precision
+from cadnode.analysis.device import choose_device, describe_device
 from cadnode.analysis.layers import for_inference
 from cadnode.analysis.lymph_nodes.candidates import CANDIDATES, Candidate, find_candidates, heat_of
 from cadnode.analysis.lymph_nodes.model import Model
 from cadnode.analysis.lymph_nodes.outlines import outline
 from cadnode.analysis.lymph_nodes.regions import Regions, find_regions
-from cadnode.analysis.lymph_nodes.slices import axial_slices, stack_at
+from cadnode.analysis.lymph_nodes.slices import axial_slices
 from cadnode.analysis.lymph_nodes.task import ENLARGED_MM
 from cadnode.analysis.masks import dilated, take_apart
 from cadnode.analysis.overview import AERATED_HU
@@ -52,7 +52,6 @@ class NodeFinder:
         self.device = device = choose_device(options.device)
         self.detector = for_inference(model.detector, device)
         self.views = for_inference(model.views, device)
-        self.stack = for_inference(model.stack, device)
         self.outliner = for_inference(model.outliner, device)
 
     @property
@@ -106,21 +105,17 @@ class NodeFinder:
         enlarged = round(finding.measurements.short_axis_mm, 1) >= ENLARGED_MM
         return enlarged and finding.score >= self.model.scoring.threshold
 
-    @torch.inference_mode()
     def _judged(self, slices: Volume, candidates: list[Candidate], least: float) -> list[Judged]:
         """Those that have no chance of the least score are left out."""
         if not candidates or not _can_be_viewed(slices):
             return [Judged(each, float(expit(each.logit))) for each in candidates]
         centres_lps = np.array([each.centre_lps for each in candidates])
-        stacks = torch.stack([stack_at(slices, centre, self.device) for centre in centres_lps])
-        with inference_precision(self.device):
-            in_stack = (self.stack(stacks) + self.stack(stacks.flip(1))).cpu().numpy() / 2
         in_slice, kept = np.array([each.logit for each in candidates]), np.arange(len(candidates))
         for views, bar in ((GLANCE, least * HOPELESS), (VIEWS, 0)):
             seen = view_probabilities(
                 self.views, slices, list(centres_lps[kept]), self.device, views
             )
-            scores = self.model.scoring.score(in_slice[kept], seen.mean(axis=1), in_stack[kept])
+            scores = self.model.scoring.score(in_slice[kept], seen.mean(axis=1))
             kept = kept[scores >= bar]
         cubes = map(viewed_cube, centres_lps[kept], fixed_poses(self.views)[seen.argmax(axis=1)])
         return list(map(Judged, (candidates[i] for i in kept), scores.tolist(), cubes))

@@ -1,4 +1,4 @@
-"""A lymph node model: its four networks, and what is needed to read their output."""
+"""A lymph node model: its three networks, and what is needed to read their output."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -7,12 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from cadnode.analysis.lymph_nodes.networks import (
-    Detector,
-    Outliner,
-    StackClassifier,
-    view_classifier,
-)
+from cadnode.analysis.lymph_nodes.networks import Detector, Outliner, view_classifier
 from cadnode.analysis.lymph_nodes.task import SUBJECT
 from cadnode.analysis.model_folder import networks_of, reading, write_folder
 from cadnode.analysis.random_views import ViewClassifier
@@ -23,25 +18,21 @@ BUNDLED = Path(__file__).parent / "weights"
 
 @dataclass(frozen=True)
 class Scoring:
-    """The first stage keeps a say, since it is the one that has learnt from the most real nodes."""
+    """The first stage has more say than simulated nodes call for: it knows the most real ones."""
 
     detector_weight: float = 0.35
-    views_weight: float = 1.0
-    stack_weight: float = 0.25
-    bias: float = -1.6
+    bias: float = -1.25
     threshold: float = 0.5
 
-    def score(self, detector_logits: Floats, mean_views: Floats, stack_logits: Floats) -> Floats:
-        logits = [detector_logits, logit(mean_views.clip(1e-6, 1 - 1e-6)), stack_logits]
-        weights = [self.detector_weight, self.views_weight, self.stack_weight]
-        return np.asarray(expit(np.dot(weights, logits) + self.bias))
+    def score(self, detector_logits: Floats, mean_probabilities: Floats) -> Floats:
+        views_logits = logit(mean_probabilities.clip(1e-6, 1 - 1e-6))
+        return np.asarray(expit(views_logits + self.detector_weight * detector_logits + self.bias))
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
     detector: Detector
     views: ViewClassifier
-    stack: StackClassifier
     outliner: Outliner
     scoring: Scoring = field(default_factory=Scoring)
     version: str = "unsaved"
@@ -57,7 +48,7 @@ def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
 def load_model(folder: Path) -> Model:
     with reading(folder, SUBJECT.task, SUBJECT.noun) as contents:
         scoring, validated = Scoring(**contents.card["scoring"]), contents.card["validated"] is True
-        networks = Detector(), view_classifier(), StackClassifier(), Outliner()
+        networks = Detector(), view_classifier(), Outliner()
         model = Model(*networks, scoring, contents.version(scoring), validated)
         networks_of(model).load_state_dict(contents.tensors)
     return model

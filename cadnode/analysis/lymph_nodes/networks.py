@@ -1,4 +1,4 @@
-"""The four lymph node networks. All take Hounsfield units."""
+"""The three lymph node networks. All take Hounsfield units."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -54,44 +54,14 @@ class Detector(SliceNet):
     STRIDE = 2
     SIDE_MULTIPLE = 16
 
-    def __init__(self, more_channels: int = 0) -> None:
-        stem = Conv(2 + more_channels, 32, 4, dims=2)
-        super().__init__((0, 255), stem, (32, 48, 64, 96), [-4.0, 2.7])
+    def __init__(self) -> None:
+        super().__init__((0, 255), Conv(2, 32, 4, dims=2), (32, 48, 64, 96), [-4.0, 2.7])
 
     def forward(self, hu: Tensor) -> Tensor:
         """(batch, y, x) to (batch, 2, y/2, x/2): a centre's logit, and its log diameter in mm."""
-        return self.maps(self.channels(hu))
-
-    def channels(self, hu: Tensor) -> Tensor:
         scaled = self.windowed(hu)
         # The second channel spreads out the low end, where nodes and the edges of fat lie.
-        return torch.stack([scaled, (4 * scaled).tanh()], dim=1)
-
-
-class StackClassifier(Detector):
-    """The detector, shown the slices above and below a candidate too, and fat apart from air.
-
-    Roth's views are turned at random, so they cannot tell what runs along the body, or where in
-    it they are. This is what tells a node from the oesophagus, a vein or a muscle.
-    """
-
-    SIDE, STEP_MM = 80, 3.5
-    STEPS = (-6, -4, -2, -1, 0, 1, 2, 4, 6)
-
-    def __init__(self, start: Detector | None = None) -> None:
-        """With `start`, it begins by judging as that does, with what real nodes have taught it."""
-        super().__init__(len(self.STEPS))
-        if start:
-            weights, first = start.state_dict(), "stem.0.0.weight"
-            weights[first] = functional.pad(weights[first], (0, 0, 0, 0, 0, len(self.STEPS)))
-            self.load_state_dict(weights)
-
-    def forward(self, hu: Tensor) -> Tensor:
-        """(batch, slices, y, x) to the logit of each centre."""
-        wide = ((hu + 200) / 450).clamp(0, 1)
-        maps = self.maps(torch.cat([self.channels(hu[:, len(self.STEPS) // 2]), wide], dim=1))
-        middle = self.SIDE // self.STRIDE // 2
-        return maps[:, 0, middle - 1 : middle + 1, middle - 1 : middle + 1].mean(dim=(1, 2))
+        return self.maps(torch.stack([scaled, (4 * scaled).tanh()], dim=1))
 
 
 class Outliner(SliceNet):

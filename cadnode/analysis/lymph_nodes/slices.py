@@ -3,10 +3,9 @@
 import numpy as np
 import torch
 
-from cadnode.analysis.lymph_nodes.networks import StackClassifier
 from cadnode.analysis.masks import bounding_box
 from cadnode.analysis.sampling import resample
-from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
+from cadnode.domain.volume import UPRIGHT, Grid, Volume
 
 PIXEL_MM = 1.0
 # Thinner slices are averaged to about this: a node differs from its surroundings by little more
@@ -38,14 +37,3 @@ def axial_slices(
     grid = Grid.of(shape, UPRIGHT * steps_mm, low + steps_mm[::-1] / 2)
     hu = resample(volume, grid, device).unflatten(0, (-1, averaged)).mean(dim=1)
     return Volume(hu.round().short().cpu().numpy(), grid.coarsened((averaged, 1, 1)))
-
-
-def stack_at(
-    slices: Volume, centre_lps: Floats, device: torch.device | None, pose: Floats | None = None
-) -> torch.Tensor:
-    """The stack classifier's input. `pose` turns and stretches it."""
-    steps, side = np.array(StackClassifier.STEPS), StackClassifier.SIDE
-    steps_lps = UPRIGHT * [StackClassifier.STEP_MM, PIXEL_MM, PIXEL_MM]
-    shape = (np.ptp(steps) + 1, side, side)
-    grid = Grid.around(centre_lps, shape, steps_lps if pose is None else pose @ steps_lps)
-    return resample(slices, grid, device)[(steps - steps[0]).tolist()]

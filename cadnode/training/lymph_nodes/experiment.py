@@ -24,11 +24,11 @@ from cadnode.training.dataset import patient_fraction
 from cadnode.training.examples import FalseMarks
 from cadnode.training.fit import Schedule, fit, work_folder
 from cadnode.training.froc import sensitivities, threshold_at
-from cadnode.training.lymph_nodes.classifiers import ViewsLesson
 from cadnode.training.lymph_nodes.dataset import Case
 from cadnode.training.lymph_nodes.examples import Examples
 from cadnode.training.lymph_nodes.places import Places
 from cadnode.training.lymph_nodes.store import Stored, store_cases
+from cadnode.training.lymph_nodes.views import LEARNING_RATE, ViewsLesson
 from cadnode.training.progress import track
 
 VIEW_COUNTS = (1, 5, 10, 25, 50, VIEWS)
@@ -91,10 +91,10 @@ class Experiment:
                     f"Fold {fold + 1} has no nodes or no false candidates to learn from."
                 )
             false = FalseMarks(np.array(rows))
-            places = Places(examples, false, ViewsLesson.REACH_MM, self.seed, simulate=False)
+            places = Places(examples, false, self.seed, simulate=False)
             lesson = ViewsLesson(places, self.device)
             torch.manual_seed(self.seed)
-            schedule = Schedule(self.steps, self.seed, ViewsLesson.LEARNING_RATE)
+            schedule = Schedule(self.steps, self.seed, LEARNING_RATE)
             checkpoint = stem.with_name(f"{stem.name}-fold-{fold + 1}.pt")
             network = fit(view_classifier(), lesson, schedule, checkpoint, self.device)
             held_out = [each for each in stored if fold_of[each.case.patient] == fold]

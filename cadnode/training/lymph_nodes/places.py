@@ -1,4 +1,4 @@
-"""What the classifiers choose between: nodes, and as many things that pass for one."""
+"""What the classifier chooses between: nodes, and as many things that pass for one."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -28,6 +28,8 @@ SHAMS = (Kind.TUBE, Kind.TUBE, Kind.TUBE, Kind.VESSEL, Kind.SMALL, Kind.FAT)
 WINDOW, NEW_NODES, NEW_SHAMS = 100, 1.6, 0.4
 # How far off a candidate's centre tends to be, in x, y and z.
 ASTRAY_MM = (0.7, 0.7, 1.7)
+# How much of its surroundings the widest view of a place takes in.
+REACH_MM = 35
 Place = tuple[Volume, Floats]
 
 
@@ -49,8 +51,6 @@ def mine(detector: Detector, examples: Examples, device: torch.device) -> FalseM
 class Places:
     examples: Examples
     false_marks: FalseMarks
-    # How much of its surroundings a place needs.
-    reach_mm: float
     seed: int
     # The paper's experiment knows only the collection's own nodes and candidates.
     simulate: bool = True
@@ -76,7 +76,7 @@ class Places:
 
     def _mined(self, row: int, rng: Generator) -> Place:
         number, centre_lps = int(self.false_marks.rows[row, 0]), self.false_marks.rows[row, 1:4]
-        hu = surroundings(self.examples.scans[number], centre_lps, self.reach_mm, rng)
+        hu = surroundings(self.examples.scans[number], centre_lps, REACH_MM, rng)
         if self.simulate and rng.random() < 0.3:
             insert(hu, draw_lump(Kind.SMALL, centre_lps + rng.normal(0, 12, 3), rng))
         return hu, centre_lps
@@ -85,7 +85,7 @@ class Places:
         if self.simulate and rng.random() > self.examples.real_share:
             return self._simulated(step, rng, sham=False)
         stored, node = self.examples.scan_node(rng)
-        return surroundings(stored, node.centre_lps, self.reach_mm, rng), node.centre_lps
+        return surroundings(stored, node.centre_lps, REACH_MM, rng), node.centre_lps
 
     def _simulated(self, step: int, rng: Generator, *, sham: bool) -> Place:
         first = int(step * (NEW_SHAMS if sham else NEW_NODES))
@@ -96,7 +96,7 @@ class Places:
         kind = SHAMS[number % len(SHAMS)] if sham else Kind.NODE
         # A few nodes that hardly show are kept, as there are among real ones.
         distinct = not sham and rng.random() < 0.8
-        scene = self.examples.simulated(kind, self.reach_mm - 7, rng, 9, distinct=distinct)
+        scene = self.examples.simulated(kind, REACH_MM - 7, rng, 9, distinct=distinct)
         if scene.lump and not sham and rng.random() < MATTED_SHARE:
             for _ in range(rng.integers(2, 6)):
                 insert(scene.hu, matted_with(scene.lump, rng))

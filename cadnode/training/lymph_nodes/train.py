@@ -1,4 +1,4 @@
-"""`cadnode train --task lymph-nodes`: the four networks, into a model folder."""
+"""`cadnode train --task lymph-nodes`: the three networks, into a model folder."""
 
 import logging
 import math
@@ -10,23 +10,18 @@ from typing import Any
 import torch
 
 from cadnode.analysis.lymph_nodes.model import Model, save_model
-from cadnode.analysis.lymph_nodes.networks import (
-    Detector,
-    Outliner,
-    StackClassifier,
-    view_classifier,
-)
+from cadnode.analysis.lymph_nodes.networks import Detector, Outliner, view_classifier
 from cadnode.analysis.random_views import ViewClassifier
 from cadnode.errors import CadnodeError
 from cadnode.training.examples import FalseMarks
 from cadnode.training.fit import Schedule, fit, work_folder
-from cadnode.training.lymph_nodes.classifiers import StackLesson, ViewsLesson
 from cadnode.training.lymph_nodes.dataset import DataSet
 from cadnode.training.lymph_nodes.detector import DetectorLesson
 from cadnode.training.lymph_nodes.examples import Examples
 from cadnode.training.lymph_nodes.outliner import OutlinerLesson
 from cadnode.training.lymph_nodes.places import Places, mine
 from cadnode.training.lymph_nodes.store import store_cases
+from cadnode.training.lymph_nodes.views import LEARNING_RATE, ViewsLesson
 
 log = logging.getLogger(__name__)
 # False marks are mined at this share of the detector's training, before it knows its scans by
@@ -38,7 +33,6 @@ SCOUT = 0.2
 class Recipe:
     detector_steps: int
     views_steps: int
-    stack_steps: int
     outliner_steps: int
     seed: int
 
@@ -53,9 +47,7 @@ def train(data: DataSet, out: Path, recipe: Recipe, device: torch.device) -> Non
         raise CadnodeError("Training needs a scan of the chest or abdomen in the train split.")
     views = train_views(examples, work, recipe, device)
     detector = train_detector(examples, work, recipe, device)
-    stack = train_stack(detector, examples, work, recipe, device)
-    outliner = train_outliner(examples, work, recipe, device)
-    save_model(Model(detector, views, stack, outliner), out, facts)
+    save_model(Model(detector, views, train_outliner(examples, work, recipe, device)), out, facts)
     shutil.rmtree(work)
     log.info("The model is in %s.", out)
 
@@ -84,32 +76,17 @@ def train_detector(
     return fit(Detector(), lesson, schedule, work / "detector.pt", device, pause_at)
 
 
-def mined(examples: Examples, work: Path, recipe: Recipe, device: torch.device) -> FalseMarks:
+def train_views(
+    examples: Examples, work: Path, recipe: Recipe, device: torch.device
+) -> ViewClassifier:
     def scouted() -> FalseMarks:
         pause_at = math.ceil(SCOUT * recipe.detector_steps)
         return mine(train_detector(examples, work, recipe, device, pause_at), examples, device)
 
-    return FalseMarks.kept_in(work, scouted)
-
-
-def train_views(
-    examples: Examples, work: Path, recipe: Recipe, device: torch.device
-) -> ViewClassifier:
-    false = mined(examples, work, recipe, device)
-    lesson = ViewsLesson(Places(examples, false, ViewsLesson.REACH_MM, recipe.seed), device)
+    lesson = ViewsLesson(Places(examples, FalseMarks.kept_in(work, scouted), recipe.seed), device)
     torch.manual_seed(recipe.seed)
-    schedule = Schedule(recipe.views_steps, recipe.seed, lesson.LEARNING_RATE)
+    schedule = Schedule(recipe.views_steps, recipe.seed, LEARNING_RATE)
     return fit(view_classifier(), lesson, schedule, work / "views.pt", device)
-
-
-def train_stack(
-    detector: Detector, examples: Examples, work: Path, recipe: Recipe, device: torch.device
-) -> StackClassifier:
-    false = mined(examples, work, recipe, device)
-    # Another seed gives it other scenes than the views had.
-    lesson = StackLesson(Places(examples, false, StackLesson.REACH_MM, recipe.seed + 1), device)
-    schedule = Schedule(recipe.stack_steps, recipe.seed, lesson.LEARNING_RATE)
-    return fit(StackClassifier(detector), lesson, schedule, work / "stack.pt", device)
 
 
 def train_outliner(

@@ -13,10 +13,10 @@ from cadnode.errors import CadnodeError
 from cadnode.training import fit
 from cadnode.training.importing.lymph_nodes import COLUMNS, Marked
 from cadnode.training.importing.writing import import_cases
-from cadnode.training.lymph_nodes.classifiers import ViewsLesson
 from cadnode.training.lymph_nodes.dataset import Label, read_dataset
 from cadnode.training.lymph_nodes.slice_scores import Seen, slice_table
 from cadnode.training.lymph_nodes.train import Recipe, train
+from cadnode.training.lymph_nodes.views import ViewsLesson
 from tests.support import scans
 from tests.support.collection import NODES_XY, trunk
 from tests.support.programs import CADNODE, run
@@ -46,7 +46,7 @@ def data(tmp_path_factory):
 
 
 def test_an_interrupted_run_resumes_to_the_same_model(data, tmp_path, monkeypatch):
-    steps = ("--detector-steps", 2, "--views-steps", 2, "--stack-steps", 1, "--outliner-steps", 1)
+    steps = ("--detector-steps", 2, "--views-steps", 2, "--outliner-steps", 1)
     run(*CADNODE, "train", data, "--out", tmp_path / "a", *steps, "--device", "cpu")
     taught, loss = read_dataset(data).split("train"), ViewsLesson.loss
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -56,8 +56,8 @@ def test_an_interrupted_run_resumes_to_the_same_model(data, tmp_path, monkeypatc
             "loss",
             lambda self, network, step, rng: 1 / 0 if step else loss(self, network, step, rng),
         )
-        train(taught, tmp_path / "b", Recipe(2, 2, 1, 1, 0), CPU)
-    train(taught, tmp_path / "b", Recipe(2, 2, 1, 1, 0), CPU)
+        train(taught, tmp_path / "b", Recipe(2, 2, 1, 0), CPU)
+    train(taught, tmp_path / "b", Recipe(2, 2, 1, 0), CPU)
     ours, again = (load_model(tmp_path / name) for name in "ab")
     assert ours.version == again.version and not ours.validated
     facts = json.loads((tmp_path / "a/model.json").read_text())["training"]
@@ -66,7 +66,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(data, tmp_path, monkeypatc
 
 def test_training_without_a_scan_says_so(data, tmp_path):
     with pytest.raises(CadnodeError, match="needs a scan of the chest or abdomen"):
-        train(replace(read_dataset(data), scans=[]), tmp_path, Recipe(1, 1, 1, 1, 0), CPU)
+        train(replace(read_dataset(data), scans=[]), tmp_path, Recipe(1, 1, 1, 0), CPU)
 
 
 def test_a_patient_in_two_splits_is_refused(tmp_path):
