@@ -127,7 +127,7 @@ def soak(folder):
     slab = scan.part((slice(58, 68), slice(30, 140), slice(85, 170)))
     node = Node(
         folder,
-        tasks={},
+        tasks={"lymph-nodes": {"enabled": False}},
         retention={"keep_days": 0},
         destinations=[{"name": "files", "folder": "out", "objects": ["sr", "seg"]}],
     )
