@@ -1,9 +1,11 @@
 """Cases as memory-mapped arrays, so that training reads only the voxels of each patch."""
 
 import logging
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from scipy import ndimage
@@ -13,9 +15,11 @@ from cadnode.analysis.overview import SPACING_MM
 from cadnode.domain.volume import Floats, Grid, Volume
 from cadnode.errors import NotAnalysableError
 from cadnode.training.dataset import Case, Nodule
+from cadnode.training.lymph_nodes.dataset import Case as NodeCase
 from cadnode.training.progress import track
 
 log = logging.getLogger(__name__)
+AnyCase = TypeVar("AnyCase", Case, NodeCase)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,17 +92,21 @@ class Stored:
 
 
 def store_cases(cases: list[Case], cache: Path) -> list[Stored]:
+    return [Stored(*each) for each in unpacked(cases, cache, _unpack)]
+
+
+def unpacked(
+    cases: list[AnyCase], cache: Path, unpack: Callable[[AnyCase, Arrays], None]
+) -> Iterator[tuple[AnyCase, Arrays]]:
     """Unpacks each case once. One that cannot be used is named and left out."""
-    stored = []
     for case in track(cases, "Unpacking cases"):
         arrays = Arrays(cache / case.image.parent.name / case.name)
         try:
             if not arrays.exist:
-                _unpack(case, arrays)
-            stored.append(Stored(case, arrays))
+                unpack(case, arrays)
+            yield case, arrays
         except NotAnalysableError as error:
             log.warning("Left out %s: %s", case.name, error)
-    return stored
 
 
 def _unpack(case: Case, arrays: Arrays) -> None:

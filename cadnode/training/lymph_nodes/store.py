@@ -1,6 +1,5 @@
 """Cases as the networks see them, memory-mapped, with the places where nodes may be simulated."""
 
-import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +9,10 @@ import numpy as np
 from cadnode.analysis.lymph_nodes.regions import find_regions
 from cadnode.analysis.lymph_nodes.slices import axial_slices
 from cadnode.domain.volume import Floats, Volume
-from cadnode.errors import NotAnalysableError
 from cadnode.training.lymph_nodes.dataset import Case, Label, Node
 from cadnode.training.lymph_nodes.sites import sites_in_scan, sites_in_slice
-from cadnode.training.progress import track
-from cadnode.training.store import Arrays
+from cadnode.training.store import Arrays, unpacked
 
-log = logging.getLogger(__name__)
 # Smaller marked nodes are neither examples nor background.
 LEAST_EXAMPLE_MM = 7.0
 
@@ -55,17 +51,7 @@ def is_example(node: Node) -> bool:
 
 
 def store_cases(cases: list[Case], cache: Path) -> list[Stored]:
-    """Unpacks each case once. One that cannot be used is named and left out."""
-    stored = []
-    for case in track(cases, "Unpacking cases"):
-        arrays = Arrays(cache / case.image.parent.name / case.name)
-        try:
-            if not arrays.exist:
-                _unpack(case, arrays)
-            stored.append(Stored(case, arrays))
-        except NotAnalysableError as error:
-            log.warning("Left out %s: %s", case.name, error)
-    return stored
+    return [Stored(*each) for each in unpacked(cases, cache, _unpack)]
 
 
 def _unpack(case: Case, arrays: Arrays) -> None:
