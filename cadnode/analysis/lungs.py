@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from cadnode.analysis.masks import bounding_box, components, dilated, eroded
+from cadnode.analysis.masks import IN_PLANE, bounding_box, components, dilated, eroded, open_to_edge
 from cadnode.analysis.overview import AERATED_HU, SPACING_MM, Overview, overview_of
 from cadnode.domain.volume import Box, Floats, Grid, Mask, Volume
 from cadnode.errors import NotAnalysableError
@@ -19,7 +19,6 @@ VOXEL_ML = SPACING_MM**3 / 1000
 # Free gas is about -1000 HU throughout. Even emphysema has vessels that lift it above this.
 GAS_HU = -960
 MIN_LUNG_ML = 50
-IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +75,8 @@ def lungs_in(overview: Overview) -> Lungs:
         labels[lung] = side
     if not labels.any():
         raise NotAnalysableError("No lungs are in view.")
-    open_air = _open_air(hu)[box] | ~imaged[box]
+    # Free gas and padding.
+    open_air = open_to_edge(hu < GAS_HU)[box] | ~imaged[box]
     return Lungs(Volume(labels, grid.part(box)), _cut_off(labels > 0, open_air, box, grid))
 
 
@@ -143,14 +143,6 @@ def _closed(lung: Mask) -> Mask:
     margin = 3
     closed = eroded(dilated(np.pad(lung, margin), margin), margin)
     return closed[(slice(margin, -margin),) * 3]
-
-
-def _open_air(hu: Floats) -> Mask:
-    """Free gas and padding that reach the edge of their slice."""
-    labels, sizes = components(hu < GAS_HU, IN_PLANE)
-    reaches = np.zeros(len(sizes), bool)
-    reaches[labels[:, [0, -1]]] = reaches[labels[:, :, [0, -1]]] = True
-    return np.asarray((reaches & (sizes > 0))[labels])
 
 
 def _cut_off(lungs: Mask, open_air: Mask, box: Box, grid: Grid) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from cadnode.domain.volume import Box, Mask, Volume
 
 # An outline that lies this much within another is the same lesion.
 SAME_LESION = 0.3
+IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
 def components(mask: Mask, structure: Mask | None = None) -> tuple[NDArray[Any], NDArray[np.intp]]:
@@ -21,6 +22,14 @@ def components(mask: Mask, structure: Mask | None = None) -> tuple[NDArray[Any],
 def largest(mask: Mask) -> Mask:
     labels, sizes = components(mask)
     return np.asarray(mask & (labels == sizes.argmax()))
+
+
+def open_to_edge(mask: Mask) -> Mask:
+    """The parts that reach the edge of their slice."""
+    labels, sizes = components(mask, IN_PLANE)
+    reaches = np.zeros(len(sizes), bool)
+    reaches[labels[:, [0, -1]]] = reaches[labels[:, :, [0, -1]]] = True
+    return np.asarray((reaches & (sizes > 0))[labels])
 
 
 def dilated(mask: Mask, steps: int) -> Mask:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
+from scipy.special import logit
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -160,3 +161,8 @@ def view_probabilities(
             for centre in centres_lps
         ]
     return np.reshape(rows, (-1, views))
+
+
+def mean_logits(probabilities: Floats) -> Floats:
+    """For each centre, the logit of its views' mean."""
+    return np.asarray(logit(probabilities.mean(axis=1).clip(1e-6, 1 - 1e-6)))

@@ -27,6 +27,15 @@ class Options:
     # For a task whose findings are sized by their short axis. None means its own limit.
     min_short_axis_mm: float | None = None
 
+    def least_score(self, threshold: float) -> float:
+        return threshold if self.min_score is None else self.min_score
+
+
+def importance(score: float, size_mm: float, threshold: float) -> tuple[bool, float]:
+    """By size; but marks below the model's threshold come after those, and by score."""
+    likely = score >= threshold
+    return likely, size_mm if likely else score
+
 
 class Finder(Protocol):
     """A task with its model loaded."""

@@ -14,11 +14,17 @@ from cadnode.analysis.lymph_nodes.model import Model
 from cadnode.analysis.lymph_nodes.outlines import outline
 from cadnode.analysis.lymph_nodes.regions import Regions, find_regions
 from cadnode.analysis.lymph_nodes.slices import axial_slices
-from cadnode.analysis.lymph_nodes.task import ENLARGED_MM
+from cadnode.analysis.lymph_nodes.task import is_enlarged
 from cadnode.analysis.masks import dilated, take_apart
 from cadnode.analysis.overview import AERATED_HU
-from cadnode.analysis.random_views import VIEWS, fixed_poses, view_probabilities, viewed_cube
-from cadnode.analysis.task import Options
+from cadnode.analysis.random_views import (
+    VIEWS,
+    fixed_poses,
+    mean_logits,
+    view_probabilities,
+    viewed_cube,
+)
+from cadnode.analysis.task import Options, importance
 from cadnode.domain.findings import Finding, Mark, Search
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Grid, Volume
@@ -71,14 +77,12 @@ class NodeFinder:
         slices = axial_slices(volume, searched, self.device)
         candidates = find_candidates(heat_of(self.detector, slices, self.device), searched)
         threshold = self.model.scoring.threshold
-        min_score = threshold if self.options.min_score is None else self.options.min_score
+        min_score = self.options.least_score(threshold)
         judged = self._judged(slices, candidates, min(min_score, threshold))
         likely = sorted((j for j in judged if j.score >= min_score), key=lambda j: -j.score)
         findings = self._findings(volume, slices, likely, regions)
-        # By size; but marks below the model's threshold come after those, and by score.
         findings.sort(
-            key=lambda f: f.measurements.short_axis_mm + 1 if f.score >= threshold else f.score,
-            reverse=True,
+            key=lambda f: importance(f.score, f.measurements.short_axis_mm, threshold), reverse=True
         )
 
         limitations = [] if self.model.validated else [UNVALIDATED]
@@ -102,7 +106,7 @@ class NodeFinder:
 
     def shows(self, finding: Finding) -> bool:
         """Whether default settings would report it."""
-        enlarged = round(finding.measurements.short_axis_mm, 1) >= ENLARGED_MM
+        enlarged = is_enlarged(finding.measurements.short_axis_mm)
         return enlarged and finding.score >= self.model.scoring.threshold
 
     def _judged(self, slices: Volume, candidates: list[Candidate], least: float) -> list[Judged]:
@@ -115,7 +119,7 @@ class NodeFinder:
             seen = view_probabilities(
                 self.views, slices, list(centres_lps[kept]), self.device, views
             )
-            scores = self.model.scoring.score(in_slice[kept], seen.mean(axis=1))
+            scores = self.model.scoring.score(in_slice[kept], mean_logits(seen))
             kept = kept[scores >= bar]
         cubes = map(viewed_cube, centres_lps[kept], fixed_poses(self.views)[seen.argmax(axis=1)])
         return list(map(Judged, (candidates[i] for i in kept), scores.tolist(), cubes))
@@ -127,7 +131,6 @@ class NodeFinder:
 
         The surer of two neighbours keeps what they share.
         """
-        least_mm = self.options.min_short_axis_mm
         masks: list[Volume] = []
         findings = []
         for each in likely:
@@ -138,7 +141,7 @@ class NodeFinder:
                 continue
             masks.append(mask)
             measured = measure(mask, volume, by_short_axis=True)
-            if round(measured.short_axis_mm, 1) >= (ENLARGED_MM if least_mm is None else least_mm):
+            if is_enlarged(measured.short_axis_mm, self.options.min_short_axis_mm):
                 region = regions.of(measured.centre_lps) if regions else None
                 findings.append(
                     Finding(each.score, mask, measured, region=region, surest_view=each.surest_view)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from cadnode.analysis.lymph_nodes.networks import Detector, Outliner, view_classifier
 from cadnode.analysis.lymph_nodes.task import SUBJECT
@@ -24,8 +24,7 @@ class Scoring:
     bias: float = -1.25
     threshold: float = 0.5
 
-    def score(self, detector_logits: Floats, mean_probabilities: Floats) -> Floats:
-        views_logits = logit(mean_probabilities.clip(1e-6, 1 - 1e-6))
+    def score(self, detector_logits: Floats, views_logits: Floats) -> Floats:
         return np.asarray(expit(views_logits + self.detector_weight * detector_logits + self.bias))
 
 

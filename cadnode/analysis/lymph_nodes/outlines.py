@@ -15,6 +15,11 @@ PIXELS_A_DIAMETER = 19
 MIN_PIXEL_MM, MAX_PIXEL_MM = 0.65, 3.5
 
 
+def slices_reached(diameter_mm: float, slice_mm: float) -> int:
+    """How many slices on either side of the key slice a node may run into."""
+    return int(np.ceil(1.2 * max(diameter_mm, 10) / slice_mm))
+
+
 def patch_grid(centre_lps: Floats, diameter_mm: float, slice_mm: float, reach: int) -> Grid:
     """The key slice with `reach` slices on either side, scaled to the node."""
     pixel_mm = np.clip(diameter_mm / PIXELS_A_DIAMETER, MIN_PIXEL_MM, MAX_PIXEL_MM)
@@ -47,7 +52,7 @@ def outline(
     centre_lps = first.grid.to_lps(seen.mean(axis=0))
     diameter_mm = 2 * first.grid.spacing_mm[1] * (len(seen) / np.pi) ** 0.5
 
-    reach = int(np.ceil(1.2 * max(diameter_mm, 10) / slice_mm)) if len(slices.voxels) > 1 else 0
+    reach = slices_reached(diameter_mm, slice_mm) if len(slices.voxels) > 1 else 0
     logits = _logits(outliner, slices, patch_grid(centre_lps, diameter_mm, slice_mm, reach), device)
     grid = onto.part(onto.box_around(logits.grid.corners_lps))
     inside = (resample(logits, grid).numpy() > 0) & logits.grid.holds(grid.points_lps())

@@ -9,7 +9,7 @@ from scipy import ndimage, signal
 
 from cadnode.analysis.lungs import LEFT, RIGHT, Lungs, lungs_in
 from cadnode.analysis.lymph_nodes.task import SUBJECT
-from cadnode.analysis.masks import eroded
+from cadnode.analysis.masks import eroded, open_to_edge
 from cadnode.analysis.overview import SPACING_MM, Overview, overview_of
 from cadnode.domain.findings import Coverage, Region
 from cadnode.domain.volume import Floats, Grid, Mask, Volume
@@ -39,7 +39,6 @@ MIN_TRUNK_WIDTH_MM = 210
 MIN_HEIGHT_MM = 15
 # How much more bony than its inside the ring around the spinal canal is, at least.
 MIN_RING = 0.15
-IN_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,15 +113,9 @@ def depth_mm(body: Mask) -> Floats:
     return np.asarray(np.logical_or.accumulate(body, axis=1).cumsum(1, np.int16) * SPACING_MM)
 
 
-def _filled(mask: Mask) -> Mask:
-    """With all that it surrounds within a slice."""
-    outside, _ = ndimage.label(np.pad(~mask, 1, constant_values=True), IN_SLICE)
-    return np.asarray((outside != outside[:, :1, :1])[1:-1, 1:-1, 1:-1])
-
-
 def _lung_on(grid: Grid, sides: Volume) -> Mask:
     """What one lung surrounds is a nodule or a vessel, and no part of a hilum."""
-    lung = _filled(sides.voxels == LEFT) | _filled(sides.voxels == RIGHT)
+    lung = ~open_to_edge(sides.voxels != LEFT) | ~open_to_edge(sides.voxels != RIGHT)
     start = np.rint(grid.to_index(sides.grid.to_lps([0, 0, 0]))).astype(int)
     return np.pad(lung, np.column_stack([start, grid.shape - start - lung.shape]))
 

@@ -30,6 +30,11 @@ SUBJECT = Subject(
 )
 
 
+def is_enlarged(short_axis_mm: float, least_mm: float | None = None) -> bool:
+    """Rounded as it is printed."""
+    return round(short_axis_mm, 1) >= (ENLARGED_MM if least_mm is None else least_mm)
+
+
 def load(options: Options) -> Finder:
     from cadnode.analysis.lymph_nodes.finder import NodeFinder
     from cadnode.analysis.lymph_nodes.model import BUNDLED, load_model

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from cadnode.analysis.device import choose_device, describe_device
 from cadnode.analysis.layers import for_inference
@@ -16,8 +16,8 @@ from cadnode.analysis.nodules.candidates import TILE_VOXELS, Candidate, find_can
 from cadnode.analysis.nodules.model import Model
 from cadnode.analysis.nodules.networks import TEXTURES
 from cadnode.analysis.nodules.refine import Closeup, judge, outline
-from cadnode.analysis.random_views import view_probabilities
-from cadnode.analysis.task import Options
+from cadnode.analysis.random_views import mean_logits, view_probabilities
+from cadnode.analysis.task import Options, importance
 from cadnode.domain.findings import OWN_SCHEME, Finding, Mark, Search, Term, Trait
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Volume
@@ -77,11 +77,7 @@ class NoduleFinder:
     def _search(self, volume: Volume, tile_voxels: int) -> Search:
         lungs = find_lungs(volume, self.device) if self.options.organ_mask else None
         candidates = find_candidates(self.detector, volume, lungs, self.device, tile_voxels)
-        min_score = (
-            self.model.scoring.threshold
-            if self.options.min_score is None
-            else self.options.min_score
-        )
+        min_score = self.options.least_score(self.model.scoring.threshold)
         likely = [each for each in self.judged(volume, candidates) if each.score >= min_score]
         likely.sort(
             key=lambda each: self._importance(each.score, each.candidate.diameter_mm), reverse=True
@@ -117,7 +113,7 @@ class NoduleFinder:
             seen = view_probabilities(
                 self.views, volume, [c.centre_lps for c in candidates], self.device
             )
-            second = logit(seen.mean(axis=1).clip(1e-6, 1 - 1e-6))
+            second = mean_logits(seen)
         else:
             second = judge(self.refiner, volume, candidates, 1, self.device)
             scores = scoring.probability(first, second)
@@ -130,9 +126,7 @@ class NoduleFinder:
         )
 
     def _importance(self, score: float, diameter_mm: float) -> tuple[bool, float]:
-        """By size; but marks below the model's threshold come after those, and by score."""
-        likely = score >= self.model.scoring.threshold
-        return likely, diameter_mm if likely else score
+        return importance(score, diameter_mm, self.model.scoring.threshold)
 
     def _findings(self, volume: Volume, likely: list[Judged], lungs: Lungs | None) -> list[Finding]:
         """One finding for each lesion, the most important first."""

@@ -17,6 +17,8 @@ from cadnode.training.dataset import Row, by_series, check_splits, point_of, rea
 # Nodes that a model saw in pictures of public scans, by series UID or by a slice's file name.
 # They apply wherever those images turn up.
 MODEL_LABELLED = Path(__file__).with_name("model_labelled.csv")
+# Long over short axis, in DeepLesion's nodes.
+MEDIAN_RATIO = 1.46
 
 
 class Label(StrEnum):
@@ -42,7 +44,7 @@ class Node:
     def long_mm(self) -> float:
         """Where it was not measured, the median ratio to the short axis gives it."""
         if self.axes_lps is None:
-            return 1.46 * self.short_mm
+            return MEDIAN_RATIO * self.short_mm
         return float(np.linalg.norm(self.axes_lps[0] - self.axes_lps[1]))
 
     @property

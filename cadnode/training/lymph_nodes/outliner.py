@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from cadnode.analysis.device import training_precision
 from cadnode.analysis.lymph_nodes.networks import Outliner
-from cadnode.analysis.lymph_nodes.outlines import patch_grid, questions
+from cadnode.analysis.lymph_nodes.outlines import patch_grid, questions, slices_reached
 from cadnode.analysis.sampling import resample
 from cadnode.domain.volume import Grid, Volume
 from cadnode.training.examples import FalseMarks
@@ -75,7 +75,7 @@ class OutlinerLesson:
 def _whole(scene: Scene, rng: Generator) -> Sample:
     node = as_node(scene.mask)
     slice_mm = scene.hu.grid.spacing_mm[0]
-    reach = int(np.ceil(1.2 * max(node.diameter_mm, 10) / slice_mm))
+    reach = slices_reached(node.diameter_mm, slice_mm)
     grid = _grid_for(node, scene.hu, reach, rng)
     wanted = [reach, *rng.integers(2 * reach + 1, size=SLICES_OF_EACH - 1)]
     hu, offsets = questions(resample(scene.hu, grid), grid, torch.tensor(wanted))

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from cadnode.analysis.lymph_nodes.finder import NodeFinder
 from cadnode.analysis.lymph_nodes.regions import find_regions
-from cadnode.analysis.lymph_nodes.task import ENLARGED_MM
+from cadnode.analysis.lymph_nodes.task import ENLARGED_MM, is_enlarged
 from cadnode.domain.findings import Finding, Search
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Floats, Volume
@@ -38,7 +38,7 @@ class Outcome:
 
     @property
     def reported_score(self) -> float:
-        return self.score if round(self.short_mm, 1) >= ENLARGED_MM else MISSED
+        return self.score if is_enlarged(self.short_mm) else MISSED
 
 
 @dataclass
@@ -60,7 +60,7 @@ class ScanScores:
         self.false_scores += [
             each.score
             for each in search.findings
-            if round(each.measurements.short_axis_mm, 1) >= ENLARGED_MM
+            if is_enlarged(each.measurements.short_axis_mm)
             and not any(node.holds(each.measurements.centre_lps) for node in case.nodes)
             # Where one region was read in full, nothing is known of the other.
             and each.region

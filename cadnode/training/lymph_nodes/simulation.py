@@ -9,12 +9,12 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from cadnode.domain.volume import Floats, Volume
-from cadnode.training.lymph_nodes.dataset import Label, Node
+from cadnode.training.lymph_nodes.dataset import MEDIAN_RATIO, Label, Node
 
 # Log-normal fits to the 983 short axes of Roth et al. (2014), and to long over short axis in
 # DeepLesion's nodes.
 MEDIAN_SHORT_MM, SHORT_SPREAD = 13.3, 0.32
-MEDIAN_RATIO, RATIO_SPREAD = 1.46, 0.24
+RATIO_SPREAD = 0.24
 # Tissue is pushed aside out to this many radii.
 REACH = 1.8
 # A node that loses more of its volume than this to its neighbours does not fit there.
