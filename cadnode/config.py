@@ -32,7 +32,9 @@ from cadnode.domain.objects import DEFAULT_KINDS, Kind
 from cadnode.domain.rules import SeriesRules
 from cadnode.errors import CadnodeError
 
-DEFAULT_TASKS = ("nodules", "lymph-nodes")
+DEFAULT_TASKS = ("nodules",)
+# A section alone does not turn these on: every copy of the example config has one.
+OPT_IN_TASKS = ("lymph-nodes",)
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -216,7 +218,12 @@ class Config(Section):
             limited = tasks[name].min_short_axis_mm is not None
             if limited and not get_task(name).SUBJECT.grows_by_short_axis:
                 raise ValueError(f"{name} does not go by the short axis; remove min_short_axis_mm")
-        tasks = dict.fromkeys(DEFAULT_TASKS, TaskSettings()) | tasks
+        tasks = dict.fromkeys(DEFAULT_TASKS, TaskSettings()) | {
+            name: task
+            if "enabled" in task.model_fields_set or name not in OPT_IN_TASKS
+            else task.model_copy(update={"enabled": False})
+            for name, task in tasks.items()
+        }
         if not any(task.enabled for task in tasks.values()):
             raise ValueError("no task is enabled")
         return tasks

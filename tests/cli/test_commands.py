@@ -103,7 +103,8 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
 
 def test_one_task_reports_where_the_other_does_not_apply(tmp_path):
     write_volume(trunk(0)[0], tmp_path / "belly.nii")
-    run(*CADNODE, "analyze", tmp_path / "belly.nii", "--out", tmp_path)
+    tasks = ("--task", "nodules", "--task", "lymph-nodes")
+    run(*CADNODE, "analyze", tmp_path / "belly.nii", "--out", tmp_path, *tasks)
     listed = findings(tmp_path / "belly")
     assert [task["outcome"] for task in listed["tasks"].values()] == ["not_analysed", "findings"]
     assert [each["region"] for each in listed["findings"]] == ["abdomen"] * len(NODES_XY)
@@ -205,7 +206,7 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
         tmp_path / "out",
         cwd=site,
     ).stdout
-    words = ["in partial view"] if source == "git" else ["CAD SR: 2 nodules", "; 1 lymph node"]
+    words = ["in partial view"] if source == "git" else ["CAD SR: 2 nodules"]
     assert all(each in said for each in (*words, "Long Axis"))
     assert list(tmp_path.glob("out/*.png"))
 

@@ -40,7 +40,13 @@ def test_the_defaults_are_safe():
         11112,
         "CADNODE",
     )
+    assert list(config.enabled_tasks) == ["nodules"]
     assert [each.folder for each in config.destinations] == [config.data_dir / "results"]
+
+
+@pytest.mark.parametrize(("line", "on"), [("min_score = 0.6", False), ("enabled = true", True)])
+def test_lymph_nodes_are_off_unless_asked_for(tmp_path, line, on):
+    assert ("lymph-nodes" in load(tmp_path, f"[tasks.lymph-nodes]\n{line}").enabled_tasks) == on
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
