@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.measuring import seconds
 from cadnode.config import Config
-from cadnode.node.offline import analyse_input
-from cadnode.node.pipeline import load_tasks
+from cadnode.pipeline.models import load_tasks
+from cadnode.pipeline.run import analyse_input
 from cadnode.results.objects import build_objects
 
 # The bundle's inference settings, as z, y and x.
@@ -47,7 +47,7 @@ options = parser.parse_args()
 
 config = Config().overridden(["nodules"], None, options.device)
 tasks, reports = load_tasks(config), {}
-print(tasks[0].finder.description)
+print(tasks[0].description)
 a_voxel = None
 if options.monai:
     timed = float(

@@ -13,8 +13,9 @@ import numpy as np
 from benchmarks.simulation import lung_places, paste, second_visit
 from cadnode.config import Config
 from cadnode.domain.volume import Volume
-from cadnode.node.follow_up import followed_up
-from cadnode.node.pipeline import analyse_volume, load_tasks
+from cadnode.pipeline.follow_up.comparison import followed_up
+from cadnode.pipeline.models import load_tasks
+from cadnode.pipeline.run import analyse_volume
 from cadnode.training.dataset import read_dataset
 
 # Each laid-in nodule's fate, with its size then and now as multiples of its real diameter.

@@ -10,10 +10,10 @@ import numpy as np
 
 from benchmarks.measuring import seconds
 from cadnode.analysis.lymph_nodes.slices import axial_slices
-from cadnode.analysis.random_views import VIEWS, view_probabilities
+from cadnode.analysis.nn.random_views import VIEWS, view_probabilities
 from cadnode.config import Config
-from cadnode.node.offline import analyse_input
-from cadnode.node.pipeline import load_tasks
+from cadnode.pipeline.models import load_tasks
+from cadnode.pipeline.run import analyse_input
 from cadnode.results.objects import build_objects
 
 CANDIDATES, REPEATS = 40, 3
@@ -24,29 +24,29 @@ options = parser.parse_args()
 
 config = Config().overridden(["lymph-nodes"], None, options.device)
 (task,) = load_tasks(config)
-finder = task.finder
+finder = task.models.finder(task.spec.task, task.options)
 print(finder.description)
 
 
 def measure(folder):
     report = analyse_input(folder, [task])
     analysis = report.analyses[0]
-    slices = axial_slices(analysis.volume, analysis.search.organ)
+    slices = axial_slices(analysis.volume, analysis.detections.organ)
     centres_lps = np.resize(
-        [mark.centre_lps for mark in analysis.search.candidates], (CANDIDATES, 3)
+        [mark.centre_lps for mark in analysis.detections.candidates], (CANDIDATES, 3)
     )
-    views, search, whole = (
+    views, detections, whole = (
         seconds(step, REPEATS)
         for step in (
             lambda: view_probabilities(finder.views, slices, list(centres_lps), finder.device),
-            lambda: finder.find(analysis.volume),
+            lambda: task.analyse(analysis.volume),
             lambda: build_objects(analyse_input(folder, [task]), config.kinds, 9000),
         )
     )
     return (
         f"{folder.name}: {' + '.join(str(len(a.volume.voxels)) for a in report.analyses)} slices, "
         f"{len(report.entries)} findings; {CANDIDATES} candidates at N = {VIEWS} {views:.1f} s, "
-        f"one search {search:.1f} s, files to objects {whole:.1f} s"
+        f"one search {detections:.1f} s, files to objects {whole:.1f} s"
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.simulation import lung_places, paste
+from cadnode.analysis.anatomy.finder import load_anatomy
 from cadnode.analysis.nodules import task
 from cadnode.analysis.task import Options
 from cadnode.training.dataset import read_dataset
@@ -36,7 +37,7 @@ for case in (case for case in cases if not case.crop_of):
         )
         donor = rng.choice(donors)
         paste(scan, donor, places[-1], diameter_mm / donor.crop_of.diameter_mm)
-    findings = finder.find(scan).findings
+    findings = finder.analyse(scan, load_anatomy().find(scan)).findings
     for place, diameter_mm in zip(places, diameters_mm, strict=True):
         on_it = [f for f in findings if f.measurements.distance_mm(place) < 0.6 * diameter_mm]
         sizes = [

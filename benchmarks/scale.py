@@ -13,9 +13,9 @@ import numpy as np
 from sqlalchemy import insert
 
 from benchmarks.measuring import memory_samples, resident_mb, seconds
-from cadnode.domain.findings import Finding, Search
+from cadnode.domain.findings import Detections, Finding
+from cadnode.domain.jobs import ENDED, Kind
 from cadnode.domain.measure import measure
-from cadnode.domain.objects import ENDED, Kind
 from cadnode.domain.volume import Grid, Volume
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.phantom import chest
@@ -102,10 +102,10 @@ def series(folder):
 
 
 def objects(folder):
-    from cadnode.analysis.nodules.task import SUBJECT
+    from cadnode.analysis.nodules.task import SPEC
     from cadnode.imaging.pixels import decode
+    from cadnode.pipeline.report import Report, SeriesResult, TaskReport
     from cadnode.results.objects import build_objects
-    from cadnode.results.report import Analysis, Report, TaskReport
     from cadnode.training.importing.series import read_stack
 
     stack = read_stack(save(ct_images(chest(spacing_zyx_mm=(1, 0.664, 0.664))), folder))
@@ -115,7 +115,9 @@ def objects(folder):
         grid = ct.grid.part(ct.grid.box_around(centre + np.array([[-12], [12]])))
         mask = Volume(np.linalg.norm(grid.points_lps() - centre, axis=-1) < 11 - 0.8 * n, grid)
         findings.append(Finding(0.9, mask, measure(mask, ct), "left"))
-    report = Report((TaskReport(SUBJECT, (Analysis(Search("none", tuple(findings)), ct, stack),)),))
+    report = Report(
+        (TaskReport(SPEC, (SeriesResult(Detections("none", tuple(findings)), ct, stack),)),)
+    )
     print(
         "Every kind of object for 10 findings: "
         f"{seconds(lambda: build_objects(report, get_args(Kind), 9000), 3):.2f} s"

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from cadnode.analysis.lungs import find_lungs
-from cadnode.analysis.overview import SPACING_MM
-from cadnode.analysis.sampling import resample
+from cadnode.analysis.anatomy.lungs import find_lungs
+from cadnode.analysis.anatomy.overview import SPACING_MM
+from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
 from cadnode.training.outline_scores import own_readers
 

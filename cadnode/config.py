@@ -28,13 +28,11 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from cadnode.analysis.task import Options, get_task, task_names
-from cadnode.domain.objects import DEFAULT_KINDS, Kind
+from cadnode.domain.jobs import DEFAULT_KINDS, Kind
 from cadnode.domain.rules import SeriesRules
 from cadnode.errors import CadnodeError
 
 DEFAULT_TASKS = ("nodules",)
-# A section alone does not turn these on: every copy of the example config has one.
-OPT_IN_TASKS = ("lymph-nodes",)
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -122,7 +120,8 @@ class TaskSettings(Section):
     model: Location | None = None
     min_score: Annotated[float, Field(ge=0, le=1)] | None = None
     max_findings: int = Field(Options.max_findings, ge=1, le=100)
-    min_short_axis_mm: Annotated[float, Field(ge=0, le=100)] | None = None
+    # In a file, the task's size rule names this key.
+    min_size_mm: Annotated[float, Field(ge=0, le=100)] | None = None
     series: SeriesRules = SeriesRules()
 
 
@@ -209,21 +208,23 @@ class Config(Section):
     destinations: tuple[Destination, ...] = ()
     priors: Priors | None = None
 
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _in_common_terms(cls, tasks: object) -> object:
+        if not isinstance(tasks, dict):
+            return tasks
+        return {
+            name: _task_section(name, section) if name in task_names() else section
+            for name, section in tasks.items()
+        }
+
     @field_validator("tasks")
     @classmethod
     def _with_default_tasks(cls, tasks: dict[str, TaskSettings]) -> dict[str, TaskSettings]:
         for name in tasks:
             if name not in task_names():
                 raise ValueError(f"there is no task named {name}{_nearest(name, task_names())}")
-            limited = tasks[name].min_short_axis_mm is not None
-            if limited and not get_task(name).SUBJECT.grows_by_short_axis:
-                raise ValueError(f"{name} does not go by the short axis; remove min_short_axis_mm")
-        tasks = dict.fromkeys(DEFAULT_TASKS, TaskSettings()) | {
-            name: task
-            if "enabled" in task.model_fields_set or name not in OPT_IN_TASKS
-            else task.model_copy(update={"enabled": False})
-            for name, task in tasks.items()
-        }
+        tasks = dict.fromkeys(DEFAULT_TASKS, TaskSettings()) | tasks
         if not any(task.enabled for task in tasks.values()):
             raise ValueError("no task is enabled")
         return tasks
@@ -316,6 +317,16 @@ def load_config(path: Path | None) -> Config:
         raise CadnodeError(
             "\n  ".join([f"{path} is not valid:", *map(_explain, error.errors())])
         ) from error
+
+
+def _task_section(name: str, section: object) -> object:
+    if not isinstance(section, dict):
+        return section
+    spec = get_task(name).SPEC
+    own = {"min_size_mm" if key == spec.size.limit_key else key: section[key] for key in section}
+    if own.get("min_size_mm") is not None and not spec.size.limit_key:
+        raise ValueError(f"{name} has no least size")
+    return {"enabled": not spec.opt_in} | own
 
 
 def _explain(error: ErrorDetails) -> str:

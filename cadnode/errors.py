@@ -24,6 +24,10 @@ class UnreachableError(CadnodeError):
     """A peer cannot be reached, or will not talk to this node."""
 
 
+class OutageError(CadnodeError):
+    """Something that every analysis needs is down, which is no study's fault."""
+
+
 class NoRoomError(CadnodeError):
     """An image cannot be stored now; the sender should try again later."""
 

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Protocol
 from cadnode.errors import CadnodeError
 
 if TYPE_CHECKING:
-    from cadnode.domain.findings import Search, Subject
+    from cadnode.analysis.anatomy.finder import Anatomy
+    from cadnode.domain.findings import Detections
+    from cadnode.domain.task_spec import TaskSpec
     from cadnode.domain.volume import Volume
 
 ENTRY_POINTS = "cadnode.tasks"
@@ -23,9 +25,8 @@ class Options:
     # None means the model's own threshold.
     min_score: float | None = None
     max_findings: int = 30
-    organ_mask: bool = True
-    # For a task whose findings are sized by their short axis. None means its own limit.
-    min_short_axis_mm: float | None = None
+    # By the task's size rule. None means its own limit.
+    min_size_mm: float | None = None
 
     def least_score(self, threshold: float) -> float:
         return threshold if self.min_score is None else self.min_score
@@ -44,14 +45,17 @@ class Finder(Protocol):
     def description(self) -> str:
         """The model's version and the device, for the log."""
 
-    def find(self, volume: Volume) -> Search:
-        """Raises NotAnalysableError if the volume does not suit the task."""
+    def analyse(self, volume: Volume, anatomy: Anatomy | None) -> Detections:
+        """Without anatomy, all of the volume is searched, with no coverage checks.
+
+        Raises NotAnalysableError if the volume does not suit the task.
+        """
 
 
 class Task(Protocol):
     """A module or object that an entry point names. It imports its heavy libraries in `load`."""
 
-    SUBJECT: Subject
+    SPEC: TaskSpec
 
     def load(self, options: Options) -> Finder: ...
 

@@ -42,10 +42,11 @@ def analyze(
     """Analyse scans on disk as the node would. Exits with 1 if one could not be analysed."""
     from cadnode.config import load_config
     from cadnode.logs import set_up_logging
-    from cadnode.node.follow_up import followed_up
-    from cadnode.node.offline import analyse_input, output_names, write_report
-    from cadnode.node.pipeline import load_tasks
+    from cadnode.pipeline.follow_up.comparison import followed_up
+    from cadnode.pipeline.models import load_tasks
+    from cadnode.pipeline.run import analyse_input
     from cadnode.results import wording
+    from cadnode.results.folder import output_names, write_report
 
     set_up_logging()
     settings, names = (
@@ -55,7 +56,7 @@ def analyze(
     out.mkdir(parents=True, exist_ok=True)
     tasks = load_tasks(settings, organ_mask=not no_organ_mask)
     for each in tasks:
-        typer.echo(f"{each.subject.title}: {each.finder.description}.", err=True)
+        typer.echo(f"{each.spec.title}: {each.description}.", err=True)
     earlier, failed = analyse_input(prior, tasks) if prior else None, False
     for path, name in zip(inputs, names, strict=True):
         report = analyse_input(path, tasks)
@@ -64,7 +65,7 @@ def analyze(
         write_report(report, out / name, settings, candidates=candidates)
         for outcome in report.tasks:
             print(
-                f"{name}: {outcome.subject.title}: {wording.outcome_sentence(outcome)}",
+                f"{name}: {outcome.spec.title}: {wording.outcome_sentence(outcome)}",
                 *wording.follow_up(outcome)[:1],
                 flush=True,
             )

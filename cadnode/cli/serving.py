@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from cadnode.cli.options import ConfigFile
-from cadnode.domain.objects import State
+from cadnode.domain.jobs import State
 from cadnode.errors import CadnodeError
 
 if TYPE_CHECKING:

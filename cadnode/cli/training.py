@@ -99,7 +99,7 @@ def train(
     device: Device = None,
 ) -> None:
     """Train a model on the train split. Repeat the command to resume it."""
-    from cadnode.analysis.device import choose_device
+    from cadnode.analysis.nn.device import choose_device
     from cadnode.analysis.nodules.model import BUNDLED
     from cadnode.logs import set_up_logging
     from cadnode.training.dataset import read_dataset
@@ -223,8 +223,8 @@ def _evaluate_nodes(
     device: str,
 ) -> None:
     """The paper's experiment where the data set has its candidates, unless a model is named."""
-    from cadnode.analysis.device import choose_device
     from cadnode.analysis.lymph_nodes.model import BUNDLED, load_model
+    from cadnode.analysis.nn.device import choose_device
     from cadnode.training.lymph_nodes.dataset import read_dataset
     from cadnode.training.lymph_nodes.evaluate import evaluate, write_figures
     from cadnode.training.lymph_nodes.experiment import Experiment

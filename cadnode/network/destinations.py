@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from cadnode.config import Destination
-from cadnode.domain.objects import DicomObject
+from cadnode.domain.jobs import DicomObject
 from cadnode.durable import make_folder, write_durably
 from cadnode.errors import UnreachableError, describe
-from cadnode.network import peer, web
+from cadnode.network import peer, stow
 
 
 def sending(
@@ -22,7 +22,7 @@ def sending(
         name = study_uid if re.fullmatch(r"\d[\d.]*", study_uid) else "invalid-uid"
         return nullcontext(partial(_write, destination.folder / name))
     if destination.url:
-        return web.storing(destination)
+        return stow.storing(destination)
     return peer.storing(destination, own_title, {each.reference.class_uid for each in objects})
 
 
@@ -30,7 +30,7 @@ def check(destination: Destination, own_title: str) -> None:
     if destination.folder:
         writable_part(destination.folder)
     elif destination.url:
-        web.probe(destination)
+        stow.probe(destination)
     else:
         peer.echo(destination, own_title)
 

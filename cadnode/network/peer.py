@@ -12,7 +12,7 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
 from cadnode.config import Peer
-from cadnode.domain.objects import DicomObject
+from cadnode.domain.jobs import DicomObject
 from cadnode.errors import RefusedError, UnreachableError, describe
 from cadnode.network.syntaxes import PLAIN, VERIFICATION
 from cadnode.network.tls import tls_context

@@ -11,7 +11,7 @@ from cadnode.domain.volume import AIR_HU, UPRIGHT, Grid, Volume
 from cadnode.errors import CadnodeError, describe
 from cadnode.network import destinations, peer
 from cadnode.network.tls import tls_context
-from cadnode.node.pipeline import load_tasks
+from cadnode.pipeline.models import load_tasks
 from cadnode.state.database import failures_explained, is_set_up, open_database
 
 
@@ -71,8 +71,8 @@ def _models(config: Config) -> str:
         np.full((16, 16, 16), AIR_HU, np.int16), Grid.around([0, 0, 0], (16, 16, 16), UPRIGHT)
     )
     for task in tasks:
-        task.finder.find(air)
-    return "; ".join(f"{task.subject.task}, {task.finder.description}" for task in tasks)
+        task.analyse(air)
+    return "; ".join(f"{task.spec.task}, {task.description}" for task in tasks)
 
 
 def _destination(destination: Destination, config: Config) -> str:

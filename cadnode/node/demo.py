@@ -12,7 +12,7 @@ from pydicom import Dataset, dcmread, uid
 from pynetdicom import build_context
 
 from cadnode.config import Config, Listener, Peer, Sender
-from cadnode.domain.objects import ENDED
+from cadnode.domain.jobs import ENDED
 from cadnode.errors import CadnodeError
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.frames import read_headers
@@ -20,8 +20,8 @@ from cadnode.imaging.phantom import chest
 from cadnode.network.incoming import Incoming
 from cadnode.network.listener import listening
 from cadnode.network.peer import associated, check_status
-from cadnode.node.offline import files_in
 from cadnode.node.service import running
+from cadnode.pipeline.run import files_in
 from cadnode.state.database import open_database
 from cadnode.state.status import list_studies
 

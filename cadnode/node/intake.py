@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cadnode import PRODUCT
 from cadnode.config import Config, Sender
-from cadnode.domain.objects import ENDED, State
+from cadnode.domain.jobs import ENDED, State
 from cadnode.durable import make_folder, write_durably
 from cadnode.errors import CadnodeError, NoRoomError
 from cadnode.imaging.frames import CT_CLASSES

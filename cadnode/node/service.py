@@ -10,12 +10,12 @@ from functools import partial
 from cadnode import __version__
 from cadnode.config import Config
 from cadnode.network.listener import listening
-from cadnode.node.analyst import Analyst
-from cadnode.node.courier import deliver
+from cadnode.node.delivery import deliver
 from cadnode.node.intake import Intake
 from cadnode.node.metrics import Metrics
 from cadnode.node.monitor import monitoring
-from cadnode.node.ticks import Ticks
+from cadnode.node.runner import AnalysisRunner
+from cadnode.node.scheduler import Scheduler
 from cadnode.node.worker import Worker
 from cadnode.state import outbox
 from cadnode.state.database import migrate, open_database
@@ -41,8 +41,8 @@ def running(config: Config) -> Iterator[None]:
         metrics, stopping = Metrics(), threading.Event()
         intake, analyst, ticks = (
             Intake(config, engine, metrics),
-            Analyst(config, engine, metrics, stopping),
-            Ticks(stopping),
+            AnalysisRunner(config, engine, metrics, stopping),
+            Scheduler(stopping),
         )
         workers = {f"analysis {n + 1}": Worker(config) for n in range(config.analysis.workers)}
         couriers = {f"delivery to {each.name}": each for each in config.destinations}

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from cadnode.config import Config
-from cadnode.domain.objects import DicomObject, Job, Result
+from cadnode.domain.jobs import DicomObject, Job, Result
+from cadnode.pipeline.report import Report
 from cadnode.results import wording
 from cadnode.results.listing import summary
 from cadnode.results.objects import build_objects
-from cadnode.results.report import Report
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def new_result(report: Report, job: Job, config: Config) -> Verdict:
     )
     reports = tuple(each.reference for each in objects if each.kind == "sr")
     outcomes = " ".join(
-        f"{task.subject.title}: {wording.outcome_sentence(task)}" for task in report.tasks
+        f"{task.spec.title}: {wording.outcome_sentence(task)}" for task in report.tasks
     )
     result = Result(job.key, report.fingerprint, images_digest, revision, summary(report), reports)
     return Verdict(f"{'Revised. ' if last else ''}{outcomes}", result, tuple(objects))

@@ -13,13 +13,14 @@ from functools import partial
 from typing import Any, TypeVar
 
 from cadnode.config import Config
-from cadnode.domain.objects import Job
+from cadnode.domain.jobs import Job
 from cadnode.errors import CadnodeError, IncompleteError, describe
 from cadnode.logs import set_up_logging
-from cadnode.node.follow_up import followed_up
-from cadnode.node.pipeline import LoadedTask, analyse_study, load_tasks
 from cadnode.node.priors import earlier_series
 from cadnode.node.verdict import Verdict, new_result, old_news
+from cadnode.pipeline.follow_up.comparison import followed_up
+from cadnode.pipeline.models import LoadedTask, load_tasks
+from cadnode.pipeline.run import analyse_study
 from cadnode.state.database import open_database
 from cadnode.state.spool import Spool
 from cadnode.state.status import reported_findings
@@ -107,7 +108,7 @@ def _load(config: Config) -> list[str]:
     os.nice(10)
     set_up_logging(config.log.format)
     _tasks[:] = load_tasks(config)
-    return [f"{task.subject.title}: {task.finder.description}" for task in _tasks]
+    return [f"{task.spec.title}: {task.description}" for task in _tasks]
 
 
 def _end_with_parent() -> None:

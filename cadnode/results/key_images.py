@@ -7,9 +7,9 @@ from pydicom import Dataset
 
 from cadnode.domain.volume import Grid
 from cadnode.imaging.identity import text
+from cadnode.pipeline.report import NumberedFinding, Report, SeriesResult
 from cadnode.results import wording
 from cadnode.results.provenance import new_instance
-from cadnode.results.report import Analysis, Entry, Report
 from cadnode.results.style import colour
 from cadnode.results.views import (
     BACKWARD,
@@ -115,7 +115,7 @@ def _summary_page(report: Report, title: str) -> Image.Image:
         )
     right = WIDTH - MARGIN - (PROJECTION + 2 * MARGIN if report.analyses else 0)
     for task in report.tasks:
-        page.paragraph(task.subject.title, 17, GREY)
+        page.paragraph(task.spec.title, 17, GREY)
         page.paragraph(
             wording.outcome_sentence(task), 22, WHITE if task.analyses else AMBER, right=right
         )
@@ -141,8 +141,8 @@ def _summary_page(report: Report, title: str) -> Image.Image:
     return page.finish(wording.notice(report))
 
 
-def _projection(report: Report, analysis: Analysis) -> Image.Image:
-    corners_lps = (analysis.search.organ or analysis.volume).grid.corners_lps
+def _projection(report: Report, analysis: SeriesResult) -> Image.Image:
+    corners_lps = (analysis.detections.organ or analysis.volume).grid.corners_lps
     across_mm, depth_mm, height_mm = np.ptp(corners_lps, axis=0)
     view = View(
         corners_lps.mean(axis=0), LEFTWARD, FOOTWARD, max(across_mm, height_mm) + 20, PROJECTION
@@ -161,9 +161,9 @@ def _projection(report: Report, analysis: Analysis) -> Image.Image:
     return picture
 
 
-def _finding_page(report: Report, entry: Entry) -> Image.Image:
+def _finding_page(report: Report, entry: NumberedFinding) -> Image.Image:
     ct, measured, ink = entry.analysis.volume, entry.finding.measurements, colour(entry.number)
-    window_hu, axial = entry.subject.window_hu, axial_directions(ct.grid)
+    window_hu, axial = entry.spec.window_hu, axial_directions(ct.grid)
     on_slice_lps = measured.long_axis_lps.mean(axis=0)
     field_mm = max(50, 2 * np.ptp(entry.finding.mask.grid.corners_lps, axis=0).max())
     close = View(on_slice_lps, *axial, field_mm, PANEL)
@@ -199,28 +199,27 @@ def _finding_page(report: Report, entry: Entry) -> Image.Image:
         page.draw.text((MARGIN + left, page.y), name, GREY, font(15))
         page.paragraph(value, 17, left=MARGIN + left + 112)
     page.y = max(page.y, top + 2 * PANEL + 22)
-    if entry.finding.surest_view:
-        _surest_view(page, entry, entry.finding.surest_view)
+    if entry.finding.extra_view:
+        _extra_view(page, entry, *entry.finding.extra_view)
     if entry.change:
         _then_and_now(page, entry, close)
     page.paragraph(" ".join(report.task_of(entry).limitations), 15, AMBER)
     return page.finish(wording.notice(report))
 
 
-def _surest_view(page: Page, entry: Entry, cube: Grid) -> None:
-    """The three oblique planes that the classifier saw together, and was surest of."""
+def _extra_view(page: Page, entry: NumberedFinding, title: str, cube: Grid) -> None:
     centre_lps, field_mm = cube.corners_lps.mean(axis=0), cube.spacing_mm[0] * cube.shape[0]
     z, y, x = (cube.steps_lps / cube.spacing_mm).T
     for i, directions in enumerate(((x, y), (x, z), (y, z))):
         view = View(centre_lps, *directions, float(field_mm), PANEL)
-        picture = view.picture(entry.analysis.volume, entry.subject.window_hu)
+        picture = view.picture(entry.analysis.volume, entry.spec.window_hu)
         view.outline(picture, entry.finding.mask, colour(entry.number))
-        view.frame(picture, f"Surest view, {i + 1} of 3")
+        view.frame(picture, f"{title}, {i + 1} of 3")
         page.picture.paste(picture, (MARGIN + i * (PANEL + 12), page.y))
     page.y += PANEL + 12
 
 
-def _then_and_now(page: Page, entry: Entry, close: View) -> None:
+def _then_and_now(page: Page, entry: NumberedFinding, close: View) -> None:
     change, comparison, top, left = entry.change, entry.analysis.comparison, page.y, MARGIN
     assert change and comparison
     if change.place_lps is not None:
@@ -231,7 +230,7 @@ def _then_and_now(page: Page, entry: Entry, close: View) -> None:
             (f"Then {comparison.study_date or ''}", then, comparison.prior, change.earlier),
             ("Now", close, entry.analysis.volume, entry.finding),
         ):
-            picture = view.picture(ct, entry.subject.window_hu)
+            picture = view.picture(ct, entry.spec.window_hu)
             if finding:
                 view.outline(picture, finding.mask, colour(entry.number))
             view.frame(picture, title)
@@ -241,10 +240,10 @@ def _then_and_now(page: Page, entry: Entry, close: View) -> None:
     page.y = max(page.y, top + PANEL + 12 if left > MARGIN else 0)
 
 
-def _facts(entry: Entry) -> dict[str, str]:
+def _facts(entry: NumberedFinding) -> dict[str, str]:
     measured = entry.finding.measurements
-    band, by_short_axis = entry.subject.size_band(measured), entry.subject.grows_by_short_axis
-    size = f"{'Short' if by_short_axis else 'Mean'} {entry.subject.size_mm(measured):.1f} mm"
+    rule, untyped = entry.spec.size, entry.spec.untyped
+    band, size = rule.band(measured), f"{rule.label} {rule.mm(measured):.1f} mm"
     return {
         "Site": wording.site(entry),
         "Image": wording.location(entry),
@@ -252,6 +251,6 @@ def _facts(entry: Entry) -> dict[str, str]:
         "Size": f"{size} ({band})" if band else size,
         "Volume": f"{measured.volume_mm3:.0f} mm3",
         "Mean density": f"{measured.mean_hu:.0f} HU",
-        **({} if entry.subject.in_soft_tissue else {"Type": wording.kind(entry) or "uncertain"}),
+        **({"Type": kind} if (kind := wording.kind(entry) or untyped) else {}),
         "Confidence": f"{wording.confidence_percent(entry)}%",
     }

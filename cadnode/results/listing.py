@@ -5,19 +5,15 @@ from typing import Any
 from cadnode.domain.change import volume_change
 from cadnode.domain.findings import Finding
 from cadnode.imaging.identity import text
+from cadnode.pipeline.report import NumberedFinding, Report, SeriesResult, TaskReport
 from cadnode.results import wording
-from cadnode.results.report import Analysis, Entry, Report, TaskReport
 
 
 def summary(report: Report) -> dict[str, Any]:
     """Each task's outcome, and where its findings lie. It holds no patient identity."""
     return {
-        task.subject.task: _task(task)
-        | {
-            "tracked": [
-                _tracked(entry) for entry in report.entries if entry.subject is task.subject
-            ]
-        }
+        task.spec.task: _task(task)
+        | {"tracked": [_tracked(entry) for entry in report.entries if entry.spec is task.spec]}
         for task in report.tasks
     }
 
@@ -25,24 +21,24 @@ def summary(report: Report) -> dict[str, Any]:
 def listing(report: Report, *, candidates: bool) -> dict[str, Any]:
     listed = {
         "notice": wording.notice(report),
-        "tasks": {task.subject.task: _task(task) for task in report.tasks},
+        "tasks": {task.spec.task: _task(task) for task in report.tasks},
         "findings": [_finding(entry) for entry in report.entries],
     }
     if candidates:
         listed["candidates"] = [
             {
-                "task": task.subject.task,
+                "task": task.spec.task,
                 "score": mark.score,
                 "centre_lps_mm": mark.centre_lps.tolist(),
             }
             for task in report.tasks
             for analysis in task.analyses
-            for mark in analysis.search.candidates
+            for mark in analysis.detections.candidates
         ]
     return listed
 
 
-def _series_uid(analysis: Analysis | None) -> str | None:
+def _series_uid(analysis: SeriesResult | None) -> str | None:
     return text(analysis.stack.header, "SeriesInstanceUID") if analysis and analysis.stack else None
 
 
@@ -53,15 +49,16 @@ def _task(task: TaskReport) -> dict[str, Any]:
         "reason": task.reason,
         "headline": wording.headline(task),
         "limitations": task.limitations,
-        "model": first.search.model_version if first else None,
+        "model": first.detections.model_version if first else None,
         "series_uid": _series_uid(first),
         "regions": {
             region.name: {
                 "series_uid": _series_uid(each),
-                "whole": each.search.coverage(region).whole,
+                "whole": each.detections.coverage_of(region).whole,
             }
             for each in task.analyses
             for region in each.regions
+            if each.detections.coverage
         },
         "comparison": _comparison(task),
         "passed_over": [
@@ -70,9 +67,9 @@ def _task(task: TaskReport) -> dict[str, Any]:
     }
 
 
-def _tracked(entry: Entry) -> dict[str, Any]:
+def _tracked(entry: NumberedFinding) -> dict[str, Any]:
     centre = entry.finding.measurements.centre_lps.tolist()
-    return {"task": entry.subject.task, "centre_lps_mm": centre, "tracking_uid": entry.tracking_uid}
+    return {"task": entry.spec.task, "centre_lps_mm": centre, "tracking_uid": entry.tracking_uid}
 
 
 def _lesion(finding: Finding) -> dict[str, Any]:
@@ -88,7 +85,7 @@ def _lesion(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _finding(entry: Entry) -> dict[str, Any]:
+def _finding(entry: NumberedFinding) -> dict[str, Any]:
     frame, change, prior = entry.frame if entry.analysis.stack else None, entry.change, None
     if change and change.earlier:
         growth = 100 * volume_change(change.earlier, entry.finding)
@@ -100,7 +97,7 @@ def _finding(entry: Entry) -> dict[str, Any]:
         "number": entry.number,
         **_tracked(entry),
         **_lesion(entry.finding),
-        "size_band": entry.subject.size_band(entry.finding.measurements),
+        "size_band": entry.spec.size.band(entry.finding.measurements),
         "series_uid": _series_uid(entry.analysis),
         "image_uid": frame.uid if frame else None,
         "image_number": frame.image_number if frame else None,

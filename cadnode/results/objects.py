@@ -7,12 +7,12 @@ from io import BytesIO
 from pydicom import Dataset
 
 from cadnode.domain.findings import Outcome
-from cadnode.domain.objects import DicomObject, Kind, Reference
+from cadnode.domain.jobs import DicomObject, Kind, Reference
+from cadnode.pipeline.report import Report
 from cadnode.results import wording
 from cadnode.results.key_images import key_images
 from cadnode.results.presentation import key_objects, presentation_state
 from cadnode.results.provenance import stamp
-from cadnode.results.report import Report
 from cadnode.results.segmentation import segmentation
 from cadnode.results.structured import measurement_report, text_report
 

@@ -7,22 +7,24 @@ from pydicom import Dataset
 from pydicom.sr.codedict import codes
 
 from cadnode.imaging.frames import Frame
+from cadnode.pipeline.report import NumberedFinding, Report
 from cadnode.results import wording
 from cadnode.results.provenance import decimals, frame_stand_in, new_instance, stand_in
-from cadnode.results.report import Entry, Report
 from cadnode.results.structured import column_row, image_reference
 from cadnode.results.style import colour
 
 CLEARANCE_MM = 5
 
 
-def presentation_state(entries: list[Entry], body_part: str, series_number: int) -> Dataset:
+def presentation_state(
+    entries: list[NumberedFinding], body_part: str, series_number: int
+) -> Dataset:
     """Circles and numbers each finding of one series on the image where it was measured."""
     layer = pr.GraphicLayer("CAD", 1, wording.NOTICE, hd.color.CIELabColor.from_rgb(*colour(1)))
     sources = {entry.frame.uid: _source(entry.frame) for entry in entries}
     frame = entries[0].frame
     # An image has one window: that of its first finding.
-    windows = {entry.frame.uid: entry.subject.window_hu for entry in reversed(entries)}
+    windows = {entry.frame.uid: entry.spec.window_hu for entry in reversed(entries)}
     slope, intercept = decimals(frame.slope, frame.intercept)
     state = pr.GrayscaleSoftcopyPresentationState(
         referenced_images=list(sources.values()),
@@ -88,7 +90,9 @@ def _source(frame: Frame) -> Dataset:
     return source
 
 
-def _annotation(entry: Entry, source: Dataset, layer: pr.GraphicLayer) -> pr.GraphicAnnotation:
+def _annotation(
+    entry: NumberedFinding, source: Dataset, layer: pr.GraphicLayer
+) -> pr.GraphicAnnotation:
     measured = entry.finding.measurements
     centre = column_row(entry, measured.long_axis_lps.mean(axis=0))
     radius = (measured.long_axis_mm / 2 + CLEARANCE_MM) / min(entry.frame.pixel_mm)

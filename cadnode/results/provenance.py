@@ -17,11 +17,11 @@ from pydicom.sr.codedict import codes
 from pydicom.valuerep import VR, DSfloat, validate_value
 
 from cadnode import PRODUCT, __version__
-from cadnode.domain.findings import Term
+from cadnode.domain.terms import Term
 from cadnode.imaging.frames import Frame
 from cadnode.imaging.identity import parse_date, text
+from cadnode.pipeline.report import Report
 from cadnode.results import wording
-from cadnode.results.report import Report
 
 # The Patient, General Study and Patient Study modules' attributes that identify (PS3.3 C.7.1.1,
 # C.7.2).

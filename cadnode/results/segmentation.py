@@ -11,13 +11,13 @@ from pydicom.sr.codedict import codes
 from cadnode import PRODUCT
 from cadnode.imaging.frames import Frame
 from cadnode.imaging.stacks import Stack
+from cadnode.pipeline.report import NumberedFinding, largest_first
 from cadnode.results import wording
 from cadnode.results.provenance import code, decimals, frame_stand_in, new_instance
-from cadnode.results.report import Entry, largest_first
 from cadnode.results.style import colour
 
 
-def segmentation(entries: list[Entry], series_number: int) -> hd.seg.Segmentation:
+def segmentation(entries: list[NumberedFinding], series_number: int) -> hd.seg.Segmentation:
     """The entries are those of one series; segment n is the nth of them."""
     stack = entries[0].analysis.stack
     assert stack
@@ -51,7 +51,7 @@ def segmentation(entries: list[Entry], series_number: int) -> hd.seg.Segmentatio
     return result
 
 
-def _planes(entries: list[Entry], stack: Stack) -> dict[int, NDArray[np.uint8]]:
+def _planes(entries: list[NumberedFinding], stack: Stack) -> dict[int, NDArray[np.uint8]]:
     """The label image of each frame that holds a finding, by the frame's index in the stack."""
     planes: dict[int, NDArray[np.uint8]] = {}
     for entry in largest_first(entries):
@@ -69,15 +69,15 @@ def _planes(entries: list[Entry], stack: Stack) -> dict[int, NDArray[np.uint8]]:
     return dict(sorted(planes.items()))
 
 
-def _segment(number: int, entry: Entry) -> hd.seg.SegmentDescription:
+def _segment(number: int, entry: NumberedFinding) -> hd.seg.SegmentDescription:
     return hd.seg.SegmentDescription(
         segment_number=number,
         segment_label=entry.label,
         segmented_property_category=codes.SCT.MorphologicallyAbnormalStructure,
-        segmented_property_type=code(entry.subject.finding),
+        segmented_property_type=code(entry.spec.finding),
         algorithm_type=hd.seg.SegmentAlgorithmTypeValues.AUTOMATIC,
         algorithm_identification=hd.AlgorithmIdentificationSequence(
-            PRODUCT, codes.DCM.ArtificialIntelligence, entry.analysis.search.model_version
+            PRODUCT, codes.DCM.ArtificialIntelligence, entry.analysis.detections.model_version
         ),
         tracking_uid=entry.tracking_uid,
         tracking_id=entry.label,

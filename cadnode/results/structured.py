@@ -16,11 +16,12 @@ from pydicom.sr.coding import Code
 
 from cadnode import PRODUCT
 from cadnode.domain.change import volume_change
-from cadnode.domain.findings import OWN_SCHEME, Outcome
+from cadnode.domain.findings import Outcome
+from cadnode.domain.terms import OWN_SCHEME
 from cadnode.domain.volume import Floats
+from cadnode.pipeline.report import NumberedFinding, Report
 from cadnode.results import wording
 from cadnode.results.provenance import code, new_instance, stand_in
-from cadnode.results.report import Entry, Report
 
 # OHIF matches this identifier, and the two meanings below, letter for letter.
 CALIPERS = "Cornerstone3DTools@^0.1.0:Bidirectional"
@@ -73,12 +74,12 @@ def text_report(report: Report, series_number: int) -> Dataset:
     return _document(root, [report.header], series_number)
 
 
-def image_reference(entry: Entry) -> tuple[str, str, list[int] | None]:
+def image_reference(entry: NumberedFinding) -> tuple[str, str, list[int] | None]:
     frame = entry.frame
     return frame.header.SOPClassUID, frame.uid, [frame.number] if frame.number else None
 
 
-def column_row(entry: Entry, points_lps: Floats) -> Floats:
+def column_row(entry: NumberedFinding, points_lps: Floats) -> Floats:
     """Image coordinates, in which the first pixel's centre is (0.5, 0.5) (PS3.3 C.18.6.1.1)."""
     grid = entry.analysis.volume.grid
     return np.asarray(np.clip(grid.to_index(points_lps)[..., :0:-1] + 0.5, 0, grid.shape[:0:-1]))
@@ -107,12 +108,12 @@ def _observer() -> sr.ObservationContext:
 def _paragraphs(report: Report) -> Iterator[sr.ContentItem]:
     for task in report.tasks:
         yield sr.TextContentItem(
-            codes.DCM.Finding, f"{task.subject.title}: {wording.outcome_sentence(task)}", CONTAINS
+            codes.DCM.Finding, f"{task.spec.title}: {wording.outcome_sentence(task)}", CONTAINS
         )
         changes = [
             f"{entry.label}: {wording.change(entry)}"
             for entry in report.entries
-            if entry.subject is task.subject and entry.change
+            if entry.spec is task.spec and entry.change
         ]
         for line in (
             *wording.analysed(task),
@@ -138,11 +139,11 @@ def _processing_summary(report: Report) -> Code:
     return summary
 
 
-def _site(entry: Entry) -> list[sr.FindingSite]:
+def _site(entry: NumberedFinding) -> list[sr.FindingSite]:
     return [sr.FindingSite(code(entry.site), laterality=LATERALITY.get(entry.finding.side or ""))]
 
 
-def _calipers(entry: Entry) -> sr.MeasurementsAndQualitativeEvaluations:
+def _calipers(entry: NumberedFinding) -> sr.MeasurementsAndQualitativeEvaluations:
     def axis(name: Code, length_mm: float, ends_lps: Floats) -> sr.Measurement:
         image = sr.SourceImageForRegion(*image_reference(entry))
         line = sr.CoordinatesForMeasurement(
@@ -153,7 +154,7 @@ def _calipers(entry: Entry) -> sr.MeasurementsAndQualitativeEvaluations:
     measured = entry.finding.measurements
     group = sr.MeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(entry.tracking_uid, CALIPERS),
-        finding_type=code(entry.subject.finding),
+        finding_type=code(entry.spec.finding),
         finding_sites=_site(entry),
         measurements=[
             axis(LONG_AXIS, measured.long_axis_mm, measured.long_axis_lps),
@@ -167,7 +168,7 @@ def _calipers(entry: Entry) -> sr.MeasurementsAndQualitativeEvaluations:
 
 
 def _volumetric(
-    entry: Entry, seg: Dataset, segment: int, comment: str
+    entry: NumberedFinding, seg: Dataset, segment: int, comment: str
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
     finding, measured = entry.finding, entry.finding.measurements
     source = sr.SourceSeriesForSegmentation(stand_in(entry.frame.header).SeriesInstanceUID)
@@ -176,9 +177,9 @@ def _volumetric(
         referenced_segment=sr.ReferencedSegment(
             seg.SOPClassUID, seg.SOPInstanceUID, segment, source_series=source
         ),
-        finding_type=code(entry.subject.finding),
+        finding_type=code(entry.spec.finding),
         finding_sites=_site(entry),
-        algorithm_id=sr.AlgorithmIdentification(PRODUCT, entry.analysis.search.model_version),
+        algorithm_id=sr.AlgorithmIdentification(PRODUCT, entry.analysis.detections.model_version),
         measurements=[
             sr.Measurement(codes.SCT.Volume, measured.volume_mm3, CUBIC_MILLIMETRE),
             sr.Measurement(MEAN_DIAMETER, measured.mean_diameter_mm, MILLIMETRE),
@@ -199,7 +200,7 @@ def _volumetric(
     )
     texts = (
         (CHANGE, wording.change(entry)),
-        (codes.DCM.SizeDescriptor, entry.subject.size_band(measured)),
+        (codes.DCM.SizeDescriptor, entry.spec.size.band(measured)),
         (
             codes.DCM.ImpressionDescription,
             f"{wording.site(entry)}, {wording.location(entry)}. {comment}",
@@ -211,7 +212,7 @@ def _volumetric(
     return group
 
 
-def _growth(entry: Entry) -> Iterator[sr.Measurement]:
+def _growth(entry: NumberedFinding) -> Iterator[sr.Measurement]:
     if (change := entry.change) and change.earlier:
         yield sr.Measurement(
             EARLIER_VOLUME, change.earlier.measurements.volume_mm3, CUBIC_MILLIMETRE

@@ -5,7 +5,7 @@ from cadnode.domain.change import Trend, volume_change
 from cadnode.domain.findings import Finding, Outcome
 from cadnode.imaging.frames import integer
 from cadnode.imaging.stacks import series_name
-from cadnode.results.report import Analysis, Entry, Report, TaskReport
+from cadnode.pipeline.report import NumberedFinding, Report, SeriesResult, TaskReport
 
 NOTICE = "Machine output, not for diagnosis on its own."
 # The longest value of a LO element.
@@ -13,7 +13,7 @@ MAX_DESCRIPTION = 64
 
 
 def versions(report: Report) -> list[str]:
-    models = [each.search.model_version for task in report.tasks for each in task.analyses]
+    models = [each.detections.model_version for task in report.tasks for each in task.analyses]
     return [f"cadnode {__version__}", *dict.fromkeys(models)]
 
 
@@ -24,11 +24,11 @@ def notice(report: Report) -> str:
 def headline(task: TaskReport, *, brief: bool = False) -> str:
     """A few words for the study list."""
     if not task.analyses:
-        return f"{task.subject.noun}s not analysed"
+        return f"{task.spec.noun}s not analysed"
     findings = task.findings
-    words = task.subject.count(len(findings))
+    words = task.spec.count(len(findings))
     if findings and not brief:
-        largest_mm = max(task.subject.size_mm(finding.measurements) for finding in findings)
+        largest_mm = max(task.spec.size.mm(finding.measurements) for finding in findings)
         words += f", {'largest ' if len(findings) > 1 else ''}{largest_mm:.0f} mm"
     trends = [c.trend for a in task.analyses if a.comparison for c in a.comparison.changes]
     words += "".join(
@@ -56,7 +56,7 @@ def outcome_sentence(task: TaskReport) -> str:
     if task.outcome is Outcome.NOT_ANALYSED:
         return f"Not analysed, because: {task.why_not}"
     if task.outcome is Outcome.FINDINGS:
-        return f"{task.subject.count(len(task.findings))} found."
+        return f"{task.spec.count(len(task.findings))} found."
     words = (
         "None found in the part that is in the images. The rest was not examined."
         if task.partial
@@ -72,12 +72,12 @@ def follow_up(task: TaskReport) -> list[str]:
     lines = [line for each in task.analyses if (line := compared_with(task, each))]
     for each in (c for a in task.analyses if a.comparison for c in a.comparison.unlisted):
         assert each.earlier
-        what = " ".join(filter(None, (each.earlier.side, task.subject.noun)))
+        what = " ".join(filter(None, (each.earlier.side, task.spec.noun)))
         lines.append(f"The earlier {what} of {size(each.earlier)}: {each.why or 'resolved'}.")
     return lines
 
 
-def compared_with(task: TaskReport, analysis: Analysis) -> str | None:
+def compared_with(task: TaskReport, analysis: SeriesResult) -> str | None:
     start = f"{_regions(analysis).capitalize()}: " if len(task.analyses) > 1 else ""
     if comparison := analysis.comparison:
         day = comparison.study_date
@@ -85,7 +85,7 @@ def compared_with(task: TaskReport, analysis: Analysis) -> str | None:
     return analysis.why_no_comparison and f"{start}No comparison: {analysis.why_no_comparison}"
 
 
-def change(entry: Entry) -> str | None:
+def change(entry: NumberedFinding) -> str | None:
     if not (found := entry.change) or not entry.analysis.comparison:
         return None
     day = entry.analysis.comparison.study_date
@@ -104,26 +104,27 @@ def change(entry: Entry) -> str | None:
 
 
 def analysed(task: TaskReport) -> list[str]:
+    several = len(task.spec.regions) > 1
     return [
         f"{series_name(each.stack.header)} was analysed"
-        f"{f' for the {_regions(each)}' if each.regions else ''}: "
+        f"{f' for the {_regions(each)}' if several and each.detections.coverage else ''}: "
         f"{len(each.stack.frames)} images of {each.stack.slice_mm:.3g} mm."
         for each in task.analyses
         if each.stack
     ]
 
 
-def _regions(analysis: Analysis) -> str:
+def _regions(analysis: SeriesResult) -> str:
     return " and ".join(region.name for region in analysis.regions)
 
 
-def location(entry: Entry) -> str:
+def location(entry: NumberedFinding) -> str:
     series = integer(entry.frame.header, "SeriesNumber")
     parts = (("series", series), ("image", entry.frame.image_number))
     return ", ".join(f"{name} {number}" for name, number in parts if number is not None)
 
 
-def site(entry: Entry) -> str:
+def site(entry: NumberedFinding) -> str:
     return " ".join(filter(None, (entry.finding.side, entry.site.meaning.lower()))).capitalize()
 
 
@@ -132,11 +133,11 @@ def size(finding: Finding) -> str:
     return f"{measured.long_axis_mm:.1f} x {measured.short_axis_mm:.1f} mm"
 
 
-def kind(entry: Entry) -> str:
+def kind(entry: NumberedFinding) -> str:
     """Such as "solid, calcified". What a finding is not goes unsaid."""
     return ", ".join(trait.answer.meaning.lower() for trait in entry.finding.traits if trait.value)
 
 
-def confidence_percent(entry: Entry) -> int:
+def confidence_percent(entry: NumberedFinding) -> int:
     # Calibration cannot vouch for certainty, so rounding must not suggest it.
     return min(round(100 * entry.finding.score), 99)

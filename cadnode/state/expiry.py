@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import Engine, delete, select, true, update
 
-from cadnode.domain.objects import ENDED, State
+from cadnode.domain.jobs import ENDED, State
 from cadnode.state.database import reading
 from cadnode.state.spool import Spool
 from cadnode.state.studies import note

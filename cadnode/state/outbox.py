@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 
 from sqlalchemy import ColumnElement, Connection, Engine, delete, exists, insert, select, update
 
-from cadnode.domain.objects import ENDED, DicomObject, Kind, Reference, Result, State
+from cadnode.domain.jobs import ENDED, DicomObject, Kind, Reference, Result, State
 from cadnode.state.database import reading
 from cadnode.state.studies import keys_of, move, note, record
 from cadnode.state.tables import deliveries, objects, studies

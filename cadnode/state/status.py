@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Engine, func, select
 
-from cadnode.domain.objects import State
+from cadnode.domain.jobs import State
 from cadnode.state.database import reading
 from cadnode.state.tables import events, results, studies
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, insert, select, update
 
-from cadnode.domain.objects import ENDED, Job, Reference, Result, State
+from cadnode.domain.jobs import ENDED, Job, Reference, Result, State
 from cadnode.errors import CadnodeError
 from cadnode.state.database import reading
 from cadnode.state.tables import events, results, studies

@@ -9,7 +9,7 @@ import torch
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from cadnode.analysis.lungs import LEFT, RIGHT, find_lungs
+from cadnode.analysis.anatomy.lungs import LEFT, RIGHT, find_lungs
 from cadnode.analysis.nodules.candidates import find_candidates
 from cadnode.analysis.nodules.finder import NoduleFinder
 from cadnode.analysis.nodules.model import Model, Scoring

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from cadnode.analysis.device import training_precision
+from cadnode.analysis.nn.device import training_precision
 from cadnode.analysis.nodules.candidates import MASS_SPACING_MM, NODULE_SPACING_MM
 from cadnode.analysis.nodules.networks import Detector
 from cadnode.domain.volume import Floats, Mask

@@ -11,14 +11,15 @@ from numpy.random import Generator
 from scipy import ndimage
 from scipy.special import expit
 
-from cadnode.analysis.lungs import find_lungs
+from cadnode.analysis.anatomy.finder import load_anatomy
+from cadnode.analysis.anatomy.lungs import find_lungs
+from cadnode.analysis.nn.random_views import view_probabilities
 from cadnode.analysis.nodules.candidates import REACH_MM
 from cadnode.analysis.nodules.finder import MIN_CANDIDATE_LOGIT, NoduleFinder
 from cadnode.analysis.nodules.model import Model
 from cadnode.analysis.nodules.networks import TEXTURES
-from cadnode.analysis.random_views import view_probabilities
 from cadnode.analysis.task import Options
-from cadnode.domain.findings import Finding, Mark, Search
+from cadnode.domain.findings import Detections, Finding, Mark
 from cadnode.domain.volume import Floats, Volume
 from cadnode.errors import NotAnalysableError
 from cadnode.training import outline_scores
@@ -62,6 +63,7 @@ class Evaluation:
         """Where a series has crops, they give its sensitivity; whole scans give the false marks."""
         self.models.append(model)
         finder = NoduleFinder(model, Options(device=self.device))
+        anatomy = load_anatomy(device=self.device)
         cropped = {case.series_uid for case in cases if case.crop_of}
         for case in track(
             [case for case in cases if case.targets or not case.crop_of], "Evaluating"
@@ -73,18 +75,17 @@ class Evaluation:
                 finder.options,
                 min_score=LOWEST_SCORE,
                 max_findings=most,
-                organ_mask=not case.crop_of,
             )
             try:
-                search = finder.find(ct)
+                detections = finder.analyse(ct, None if case.crop_of else anatomy.find(ct))
             except NotAnalysableError as error:
                 log.warning(
                     "%s was not analysed, so its nodules count as missed: %s", case.name, error
                 )
-                search = Search(model.version, ())
+                detections = Detections(model.version, ())
             targets = case.targets if case.crop_of or case.series_uid not in cropped else ()
-            kinds = [self._nodule(case, target, ct, search, finder, rng) for target in targets]
-            for name, marks in _marks(finder, ct, search):
+            kinds = [self._nodule(case, target, ct, detections, finder, rng) for target in targets]
+            for name, marks in _marks(finder, ct, detections):
                 counted = tally(marks, case.targets, case.excluded)
                 self.hits[name] += [
                     Hit(case.patient, score, kind)
@@ -176,7 +177,7 @@ class Evaluation:
         case: Case,
         target: Sphere,
         ct: Volume,
-        search: Search,
+        detections: Detections,
         finder: NoduleFinder,
         rng: Generator,
     ) -> tuple[str, ...]:
@@ -185,7 +186,7 @@ class Evaluation:
         """
         nodule = min(case.nodules, key=target.distance_mm)
         readers = outline_scores.own_readers(case.read_readers(), nodule)
-        if self.outlines and (finding := _best(search, target)):
+        if self.outlines and (finding := _best(detections, target)):
             self._add(
                 "Outlines",
                 outline_scores.outline_figures(
@@ -217,19 +218,24 @@ class Evaluation:
             self.values[table][name].append(float(value))
 
 
-def _marks(finder: NoduleFinder, ct: Volume, search: Search) -> Iterator[tuple[str, list[Mark]]]:
-    yield OWN, [Mark(finding.measurements.centre_lps, finding.score) for finding in search.findings]
+def _marks(
+    finder: NoduleFinder, ct: Volume, detections: Detections
+) -> Iterator[tuple[str, list[Mark]]]:
+    yield (
+        OWN,
+        [Mark(finding.measurements.centre_lps, finding.score) for finding in detections.findings],
+    )
     if finder.views:
-        strong = [mark for mark in search.candidates if mark.score > expit(MIN_CANDIDATE_LOGIT)]
+        strong = [mark for mark in detections.candidates if mark.score > expit(MIN_CANDIDATE_LOGIT)]
         centres = [mark.centre_lps for mark in strong[:MAX_MARKS]]
         seen = view_probabilities(finder.views, ct, centres, finder.device)
         for count in VIEW_COUNTS:
             yield f"N = {count}", list(map(Mark, centres, seen[:, :count].mean(axis=1).tolist()))
 
 
-def _best(search: Search, target: Sphere) -> Finding | None:
+def _best(detections: Detections, target: Sphere) -> Finding | None:
     on_it = [
-        finding for finding in search.findings if target.holds(finding.measurements.centre_lps)
+        finding for finding in detections.findings if target.holds(finding.measurements.centre_lps)
     ]
     return max(on_it, key=lambda finding: finding.score, default=None)
 
@@ -246,13 +252,13 @@ def _stability(
         ct.grid.box_around(nodule.centre_lps + np.array([[-1], [1]]) * max(19, nodule.diameter_mm))
     )
     hu = near.voxels.astype(np.float32)
-    finder.options = replace(finder.options, min_score=finding.score / 4, organ_mask=False)
+    finder.options = replace(finder.options, min_score=finding.score / 4)
     altered: dict[str, Floats] = {
         "a sub-voxel shift": ndimage.shift(hu, rng.uniform(-0.5, 0.5, 3), mode="nearest"),
         f"{NOISE_HU} HU of noise": hu + rng.normal(0, NOISE_HU, hu.shape),
     }
     for name, voxels in altered.items():
-        if again := _best(finder.find(Volume(voxels, near.grid)), nodule):
+        if again := _best(finder.analyse(Volume(voxels, near.grid), None), nodule):
             yield (
                 f"median volume change under {name}",
                 abs(again.measurements.volume_mm3 / finding.measurements.volume_mm3 - 1),

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from cadnode.analysis.device import training_precision
-from cadnode.analysis.layers import for_inference
-from cadnode.analysis.lungs import Lungs
+from cadnode.analysis.anatomy.lungs import Lungs
+from cadnode.analysis.nn.device import training_precision
+from cadnode.analysis.nn.layers import for_inference
 from cadnode.analysis.nodules.candidates import Candidate, find_candidates
 from cadnode.analysis.nodules.networks import Detector
 from cadnode.domain.volume import Floats, Grid, Volume

@@ -13,8 +13,8 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from cadnode.analysis.layers import Network, on_device
-from cadnode.analysis.model_folder import CARD
+from cadnode.analysis.nn.layers import Network, on_device
+from cadnode.analysis.nn.model_folder import CARD
 from cadnode.errors import CadnodeError
 from cadnode.training.examples import FalseMarks
 from cadnode.training.progress import track

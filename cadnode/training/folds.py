@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cadnode.analysis.device import choose_device
-from cadnode.analysis.model_folder import CARD
+from cadnode.analysis.nn.device import choose_device
+from cadnode.analysis.nn.model_folder import CARD
 from cadnode.analysis.nodules.model import load_model
 from cadnode.training.dataset import Case, patient_fraction
 from cadnode.training.evaluate import Evaluation

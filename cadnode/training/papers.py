@@ -8,10 +8,10 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from cadnode.analysis.device import training_precision
+from cadnode.analysis.nn.device import training_precision
+from cadnode.analysis.nn.random_views import ViewClassifier, random_poses, sample_views
+from cadnode.analysis.nn.sampling import resample
 from cadnode.analysis.nodules.bronmans import SAMPLE_SHAPE, SPACING_MM, Bronmans
-from cadnode.analysis.random_views import ViewClassifier, random_poses, sample_views
-from cadnode.analysis.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
 from cadnode.training.dataset import Nodule
 from cadnode.training.examples import Examples, FalseMarks

@@ -9,8 +9,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from cadnode.analysis.nn.sampling import resample
 from cadnode.analysis.nodules.networks import WINDOW_HU
-from cadnode.analysis.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 from cadnode.training.dataset import Nodule
 from cadnode.training.store import Stored

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from cadnode.analysis.device import training_precision
+from cadnode.analysis.nn.device import training_precision
 from cadnode.analysis.nodules.networks import TEXTURES, Opinion, Refiner
 from cadnode.analysis.nodules.refine import closeup_spacing_mm
 from cadnode.domain.volume import Floats

@@ -10,8 +10,8 @@ from typing import TypeVar
 import numpy as np
 from scipy import ndimage
 
-from cadnode.analysis.lungs import Lungs, find_lungs
-from cadnode.analysis.overview import SPACING_MM
+from cadnode.analysis.anatomy.lungs import Lungs, find_lungs
+from cadnode.analysis.anatomy.overview import SPACING_MM
 from cadnode.domain.volume import Floats, Grid, Volume
 from cadnode.errors import NotAnalysableError
 from cadnode.training.dataset import Case, Nodule

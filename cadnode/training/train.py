@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from cadnode.analysis.nn.random_views import ViewClassifier
 from cadnode.analysis.nodules.bronmans import Bronmans
 from cadnode.analysis.nodules.model import BUNDLED, Model, load_model, save_model
 from cadnode.analysis.nodules.networks import WINDOW_HU, Detector, Refiner
-from cadnode.analysis.random_views import ViewClassifier
 from cadnode.errors import CadnodeError
 from cadnode.training.calibration import calibrate
 from cadnode.training.dataset import Case, patient_fraction

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cadnode.analysis.lungs import LEFT, RIGHT, find_lungs
+from cadnode.analysis.anatomy.lungs import LEFT, RIGHT, find_lungs
 from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 from cadnode.imaging.phantom import chest

@@ -12,9 +12,9 @@ from cadnode.analysis.lymph_nodes import task
 from cadnode.analysis.lymph_nodes.candidates import Heat, find_candidates
 from cadnode.analysis.lymph_nodes.finder import CAVEAT, UNVALIDATED
 from cadnode.analysis.lymph_nodes.model import BUNDLED, load_model
+from cadnode.analysis.nn.random_views import sample_views
+from cadnode.analysis.nn.sampling import resample
 from cadnode.analysis.nodules import model as nodule_model
-from cadnode.analysis.random_views import sample_views
-from cadnode.analysis.sampling import resample
 from cadnode.analysis.task import Options
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
 from cadnode.errors import CadnodeError
@@ -22,10 +22,11 @@ from cadnode.imaging.files import read_ct
 from cadnode.imaging.phantom import NODES, NODULES, chest
 from cadnode.training.lymph_nodes.dataset import read_dataset
 from cadnode.training.lymph_nodes.slice_scores import see_slices, slice_table
+from tests.support.analysis import analyse
 
 ((CENTRE, AXES_MM),) = NODES
 CHEST = chest(spacing_zyx_mm=(2.5, 1.1, 1.1))
-LOCAL = Options(device="cpu", organ_mask=False)
+LOCAL = Options(device="cpu")
 
 
 def crop(scan, height_mm=30):
@@ -39,14 +40,14 @@ def local():
 
 
 def test_the_phantoms_node_is_found_and_measured_and_always_the_same():
-    search, again = (task.load(Options()).find(CHEST) for _ in range(2))
-    (node,), (same,) = search.findings, again.findings
+    detections, again = (analyse(task.load(Options()), CHEST) for _ in range(2))
+    (node,), (same,) = detections.findings, again.findings
     measured = node.measurements
     assert measured.distance_mm(CENTRE) < 1.5 and node.region.name == "mediastinum"
     assert (measured.long_axis_mm, measured.short_axis_mm) == pytest.approx(AXES_MM[:2], abs=1.5)
     assert measured.volume_mm3 == pytest.approx(np.prod(AXES_MM) * np.pi / 6, rel=0.25)
     assert node.score == same.score and np.array_equal(node.mask.voxels, same.mask.voxels)
-    assert (search.limitations, search.caveat) == ((UNVALIDATED,), CAVEAT)
+    assert (detections.limitations, detections.caveat) == ((UNVALIDATED,), CAVEAT)
 
 
 def test_a_normal_node_is_reported_only_below_the_usual_limit():
@@ -55,7 +56,9 @@ def test_a_normal_node_is_reported_only_below_the_usual_limit():
     sizes_mm = [
         [
             finding.measurements.short_axis_mm
-            for finding in task.load(replace(keen, min_short_axis_mm=least_mm)).find(scan).findings
+            for finding in task.load(replace(keen, min_size_mm=least_mm))
+            .analyse(scan, None)
+            .findings
             if finding.mask.at(CENTRE)
         ]
         for least_mm in (None, 5)
@@ -65,7 +68,9 @@ def test_a_normal_node_is_reported_only_below_the_usual_limit():
 
 def test_giving_up_on_hopeless_candidates_changes_no_finding(ct_data):
     scan = read_ct(ct_data / "scans" / "LIDC-IDRI-0008.nii")
-    usual, keen = (task.load(Options(min_score=least)).find(scan).findings for least in (None, 0))
+    usual, keen = (
+        analyse(task.load(Options(min_score=least)), scan).findings for least in (None, 0)
+    )
     assert [each.score for each in usual] == [each.score for each in keen if each.score >= 0.5]
     # A model-labelled node in the aortopulmonary window, of a validation patient.
     (node,) = (each for each in usual if each.mask.at([16, 13, -116]))
@@ -75,9 +80,9 @@ def test_giving_up_on_hopeless_candidates_changes_no_finding(ct_data):
 def test_a_lung_nodule_is_never_a_node():
     centre = np.array(NODULES[0][0])
     scan = CHEST.part(CHEST.grid.box_around(centre + np.array([[-25], [25]])))
-    search = task.load(replace(LOCAL, min_score=0)).find(scan)
-    assert any(np.linalg.norm(mark.centre_lps - centre) < 5 for mark in search.candidates)
-    assert not any(finding.mask.at(centre) for finding in search.findings)
+    detections = task.load(replace(LOCAL, min_score=0)).analyse(scan, None)
+    assert any(np.linalg.norm(mark.centre_lps - centre) < 5 for mark in detections.candidates)
+    assert not any(finding.mask.at(centre) for finding in detections.findings)
 
 
 @pytest.mark.parametrize(("order", "signs"), [((0, 1, 2), (-1, 1, -1)), ((2, 0, 1), (1, -1, 1))])
@@ -86,7 +91,10 @@ def test_storage_order_does_not_change_a_finding(local, order, signs):
     voxels = scan.voxels[tuple(slice(None, None, sign) for sign in signs)].transpose(order)
     steps = (scan.grid.steps_lps * signs)[:, order]
     grid = Grid.around(scan.grid.corners_lps.mean(axis=0), voxels.shape, steps)
-    (expected,), (found,) = local.find(scan).findings, local.find(Volume(voxels, grid)).findings
+    (expected,), (found,) = (
+        local.analyse(scan, None).findings,
+        local.analyse(Volume(voxels, grid), None).findings,
+    )
     assert found.score == pytest.approx(expected.score, abs=1e-2)
     for name in ("centre_lps", "long_axis_mm", "short_axis_mm"):
         assert getattr(found.measurements, name) == pytest.approx(
@@ -96,7 +104,7 @@ def test_storage_order_does_not_change_a_finding(local, order, signs):
 
 def test_the_surest_view_is_the_one_that_scores_highest(local):
     scan = crop(CHEST)
-    cube = local.find(scan).findings[0].surest_view
+    cube = local.analyse(scan, None).findings[0].extra_view.cube
     pose = np.column_stack([cube.steps_lps[:, ::-1] * 32, np.zeros(3)])
     (planes,) = sample_views(scan, cube.corners_lps.mean(axis=0), pose[None], torch.device("cpu"))
     hu = resample(scan, cube)
@@ -107,15 +115,15 @@ def test_the_surest_view_is_the_one_that_scores_highest(local):
 
 
 def test_a_single_slice_is_searched_and_its_limit_named(local):
-    search = local.find(crop(CHEST, 0).part((slice(1), slice(None), slice(None))))
-    assert np.linalg.norm(search.candidates[0].centre_lps - CENTRE) < 4
-    assert "too few slices" in search.limitations[-1]
+    detections = local.analyse(crop(CHEST, 0).part((slice(1), slice(None), slice(None))), None)
+    assert np.linalg.norm(detections.candidates[0].centre_lps - CENTRE) < 4
+    assert "too few slices" in detections.limitations[-1]
 
 
 @pytest.mark.parametrize("shape", [(1, 48, 48), (2, 1, 1), (20, 3, 70)])
 def test_the_thinnest_input_is_searched_without_a_mask(local, shape):
     tiny = Volume(np.full(shape, -90, np.int16), Grid.around([0, 0, 0], shape, UPRIGHT))
-    assert local.find(tiny).findings == ()
+    assert local.analyse(tiny, None).findings == ()
 
 
 def test_out_of_device_memory_tries_the_cpu():
@@ -124,7 +132,7 @@ def test_out_of_device_memory_tries_the_cpu():
 
     finder = task.load(LOCAL)
     finder.detector = full
-    assert finder.find(crop(CHEST)).findings[0].mask.at(CENTRE)
+    assert finder.analyse(crop(CHEST), None).findings[0].mask.at(CENTRE)
 
 
 def test_a_node_gives_one_candidate_and_its_neighbour_another():
@@ -144,8 +152,8 @@ def test_only_a_validated_model_drops_the_caveat(tmp_path):
     shutil.copytree(BUNDLED, tmp_path, dirs_exist_ok=True)
     card = json.loads((tmp_path / "model.json").read_text())
     (tmp_path / "model.json").write_text(json.dumps(card | {"validated": True}))
-    search = task.load(replace(LOCAL, model=tmp_path)).find(crop(CHEST))
-    assert (search.limitations, search.caveat) == ((), None)
+    detections = task.load(replace(LOCAL, model=tmp_path)).analyse(crop(CHEST), None)
+    assert (detections.limitations, detections.caveat) == ((), None)
 
 
 def test_each_task_refuses_the_others_model():

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from cadnode.analysis.device import choose_device
-from cadnode.analysis.layers import Up, for_inference
+from cadnode.analysis.nn.device import choose_device
+from cadnode.analysis.nn.layers import Up, for_inference
+from cadnode.analysis.nn.sampling import resample
 from cadnode.analysis.nodules import candidates, task
 from cadnode.analysis.nodules.model import BUNDLED, load_model
-from cadnode.analysis.sampling import resample
 from cadnode.analysis.task import Options
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
 from cadnode.errors import CadnodeError, NotAnalysableError
 from cadnode.imaging.phantom import NODULES, chest
+from tests.support.analysis import analyse
 
 CHEST = chest(spacing_zyx_mm=(1.5, 1.1, 1.1))
 CENTRE, DIAMETER = np.array(NODULES[0][0]), NODULES[0][1]
@@ -24,14 +25,14 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(scope="module")
 def local():
-    return task.load(Options(device="cpu", organ_mask=False))
+    return task.load(Options(device="cpu"))
 
 
 def test_the_phantoms_nodules_are_found_measured_and_typed():
-    search = task.load(Options()).find(CHEST)
-    assert not search.partial and len(search.findings) == len(NODULES)
+    detections = analyse(task.load(Options()), CHEST)
+    assert detections.coverage[task.LUNGS].whole and len(detections.findings) == len(NODULES)
     for finding, (centre, diameter), side in zip(
-        search.findings, NODULES, ("left", "right"), strict=True
+        detections.findings, NODULES, ("left", "right"), strict=True
     ):
         assert finding.measurements.distance_mm(centre) < 1 and finding.side == side
         assert finding.measurements.mean_diameter_mm == pytest.approx(diameter, abs=1.5)
@@ -50,7 +51,10 @@ def test_storage_order_does_not_change_a_finding(local, order, signs):
     grid = Grid.around(
         CROP.grid.corners_lps.mean(axis=0), voxels.shape, (CROP.grid.steps_lps * signs)[:, order]
     )
-    (expected,), (found,) = local.find(CROP).findings, local.find(Volume(voxels, grid)).findings
+    (expected,), (found,) = (
+        local.analyse(CROP, None).findings,
+        local.analyse(Volume(voxels, grid), None).findings,
+    )
     assert found.score == pytest.approx(expected.score, abs=1e-3)
     for name in ("centre_lps", "volume_mm3", "long_axis_mm", "short_axis_mm"):
         assert getattr(found.measurements, name) == pytest.approx(
@@ -60,7 +64,9 @@ def test_storage_order_does_not_change_a_finding(local, order, signs):
 
 def test_a_mass_is_one_finding(local):
     scan = chest([(CENTRE - [8, 0, 20], 48)], (2, 1.2, 1.2))
-    (mass,) = local.find(scan.part(scan.grid.box_around(CENTRE + np.array([[-80], [60]])))).findings
+    (mass,) = local.analyse(
+        scan.part(scan.grid.box_around(CENTRE + np.array([[-80], [60]]))), None
+    ).findings
     assert mass.measurements.mean_diameter_mm == pytest.approx(48, rel=0.12)
 
 
@@ -69,17 +75,21 @@ def test_a_failed_lung_mask_is_never_none_found():
     body = scan.voxels[:, :, 85:]
     body[(body < -300) & (body > -940)] = 30
     with pytest.raises(NotAnalysableError, match="Little or no aerated left lung"):
-        task.load(Options(min_score=1)).find(scan)
+        analyse(task.load(Options(min_score=1)), scan)
 
 
 def test_a_capped_list_says_so():
-    search = task.load(Options(organ_mask=False, min_score=0, max_findings=1)).find(
+    detections = task.load(Options(min_score=0, max_findings=1)).analyse(
         (scan := chest([NODULES[0], (CENTRE - [0, 22, 0], 8)], (1.5, 1.1, 1.1))).part(
             scan.grid.box_around(CENTRE + np.array([[-40], [24]]))
-        )
+        ),
+        None,
     )
-    assert len(search.findings) == 1 and search.findings[0].measurements.distance_mm(CENTRE) < 1
-    assert "more nodules than the 1" in search.limitations[0]
+    assert (
+        len(detections.findings) == 1
+        and detections.findings[0].measurements.distance_mm(CENTRE) < 1
+    )
+    assert "more nodules than the 1" in detections.limitations[0]
 
 
 def test_tiles_do_not_change_the_strong_candidates(local):
@@ -94,10 +104,10 @@ def test_out_of_device_memory_tries_smaller_tiles_and_then_the_cpu(caplog, monke
     def full(_):
         raise torch.OutOfMemoryError
 
-    finder = task.load(Options(organ_mask=False))
+    finder = task.load(Options())
     finder.detector = full
     monkeypatch.setattr(logging.getLogger("cadnode"), "handlers", [caplog.handler])
-    assert finder.find(CROP).findings[0].measurements.distance_mm(CENTRE) < 1
+    assert finder.analyse(CROP, None).findings[0].measurements.distance_mm(CENTRE) < 1
     assert "trying smaller tiles" in caplog.text and "trying the CPU" in caplog.text
 
 
@@ -135,4 +145,4 @@ def test_resampling_keeps_a_ramp_in_place(spacing_mm):
 @pytest.mark.parametrize("shape", [(1, 48, 48), (2, 1, 1)])
 def test_the_thinnest_input_is_searched_without_a_mask(local, shape):
     tiny = Volume(np.full(shape, -850, np.int16), Grid.around([0, 0, 0], shape, UPRIGHT))
-    assert local.find(tiny).findings == ()
+    assert local.analyse(tiny, None).findings == ()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from cadnode.analysis.random_views import (
+from cadnode.analysis.nn.random_views import (
     LocallyConnected,
     ViewClassifier,
     random_poses,

@@ -12,6 +12,7 @@ from cadnode.imaging.phantom import NODES, NODULES, chest
 from cadnode.imaging.pixels import decode
 from cadnode.training.importing.series import read_stack
 from cadnode.training.lymph_nodes.dataset import read_dataset
+from tests.support.analysis import anatomy_of
 
 CHEST = chest(spacing_zyx_mm=(2.5, 2, 2))
 
@@ -21,7 +22,7 @@ def between(low_mm, high_mm):
 
 
 def test_the_mediastinum_lies_between_the_lungs_and_in_front_of_the_spine():
-    regions = find_regions(CHEST)
+    regions = find_regions(anatomy_of(CHEST))
     assert regions.whole == {MEDIASTINUM: True, ABDOMEN: False}
     assert regions.labels.at(NODES[0][0]) == MEDIASTINUM
     assert regions.labels.at([0, 30, -135]) == ABDOMEN
@@ -32,12 +33,15 @@ def test_the_mediastinum_lies_between_the_lungs_and_in_front_of_the_spine():
 
 @pytest.mark.parametrize("ends_mm", [(-20, 150), (-150, 60)])
 def test_a_mediastinum_that_is_cut_off_is_not_whole(ends_mm):
-    assert find_regions(between(*ends_mm)).whole[MEDIASTINUM] is False
+    assert find_regions(anatomy_of(between(*ends_mm))).whole[MEDIASTINUM] is False
 
 
 def test_storage_order_does_not_change_the_regions():
     grid = Grid.around([0, 0, 0], CHEST.grid.shape, CHEST.grid.steps_lps * (-1, -1, 1))
-    turned, upright = find_regions(Volume(CHEST.voxels[::-1, ::-1], grid)), find_regions(CHEST)
+    turned, upright = (
+        find_regions(anatomy_of(Volume(CHEST.voxels[::-1, ::-1], grid))),
+        find_regions(anatomy_of(CHEST)),
+    )
     assert np.array_equal(turned.labels.voxels, upright.labels.voxels)
 
 
@@ -53,19 +57,19 @@ def test_real_scans(ct_data, name, expected):
     scan = decode(read_stack(path for path in (ct_data / "dicom" / name).iterdir()))
     if not expected:
         with pytest.raises(NotAnalysableError, match="Neither the mediastinum nor the abdomen"):
-            find_regions(scan)
+            find_regions(anatomy_of(scan))
     elif isinstance(expected, set):
-        regions = find_regions(scan)
+        regions = find_regions(anatomy_of(scan))
         assert expected <= regions.whole.keys() and not regions.whole.get(MEDIASTINUM)
     else:
-        assert find_regions(scan).whole == expected
+        assert find_regions(anatomy_of(scan)).whole == expected
 
 
 def test_the_regions_hold_every_model_labelled_node(ct_data):
     cases = [case for case in read_dataset(ct_data).scans if len(case.nodes) > 2]
     assert len(cases) >= 3
     for case in cases:
-        labels = find_regions(case.read_hu()).labels
+        labels = find_regions(anatomy_of(case.read_hu())).labels
         assert all(labels.at(node.centre_lps) for node in case.nodes), case.name
 
 

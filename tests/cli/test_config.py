@@ -26,9 +26,10 @@ def test_the_example_shows_the_true_defaults(tmp_path):
 def test_the_example_shows_every_key_in_a_form_that_loads(tmp_path):
     everything = re.sub(f"{DEFAULT_LINE}|^## ", "", EXAMPLE)
     assert load(tmp_path, everything).routes("ARCHIVE").keys() == {"research"}
+    assert load(tmp_path, everything).tasks["lymph-nodes"].min_size_mm == 15
     assert [
         key
-        for key in _keys(Config)
+        for key in {*_keys(Config), "min_short_axis_mm"} - {"tasks.min_size_mm"}
         if not re.search(rf"\b{key.rpartition('.')[2]}( =|\]|\.)", everything)
     ] == []
 
@@ -65,7 +66,7 @@ def test_a_file_saved_on_windows(tmp_path, encoding):
         ("[listener]\nport = 99999", "listener.port: Input should be less than or equal to 65535"),
         ("[listener]\nae_title = 'SEVENTEEN_LETTERS'", "listener.ae_title: an AE title is 1 to 16"),
         ("[listener]\nhost = '0.0.0.0'", "name who may send"),
-        ("[tasks.nodules]\nmin_short_axis_mm = 8", "nodules does not go by the short axis"),
+        ("[tasks.nodules]\nmin_short_axis_mm = 8", "min_short_axis_mm: unknown key"),
         ("[tasks.lymph_nodes]", "did you mean lymph-nodes?"),
         ("[tasks.nodule]", "did you mean nodules?"),
         ("[tasks]\nnodules = 1\nx = 2", "tasks.nodules: Input should be"),

@@ -16,17 +16,17 @@ def lesion(volume_mm3=100, short_mm=10):
     ("volume_mm3", "trend"), [(124, "stable"), (125, "grown"), (76, "stable"), (75, "shrunk")]
 )
 def test_a_nodule_changes_from_a_quarter_of_its_volume(volume_mm3, trend):
-    assert trend_of(PROBE.SUBJECT, lesion(), lesion(volume_mm3, 20), (1, 1)) == trend
+    assert trend_of(PROBE.SPEC.growth, lesion(), lesion(volume_mm3, 20), (1, 1)) == trend
 
 
 def test_a_change_that_the_slices_could_explain_is_not_called():
-    assert trend_of(PROBE.SUBJECT, lesion(), lesion(130), (1, 5)) == "not comparable"
-    assert trend_of(PROBE.SUBJECT, lesion(), lesion(400), (1, 5)) == "grown"
+    assert trend_of(PROBE.SPEC.growth, lesion(), lesion(130), (1, 5)) == "not comparable"
+    assert trend_of(PROBE.SPEC.growth, lesion(), lesion(400), (1, 5)) == "grown"
 
 
 @pytest.mark.parametrize(("short_mm", "trend"), [(11.9, "stable"), (12, "grown"), (8, "shrunk")])
 def test_a_lymph_node_goes_by_its_short_axis(short_mm, trend):
-    assert trend_of(SECOND.SUBJECT, lesion(), lesion(500, short_mm), (1, 1)) == trend
+    assert trend_of(SECOND.SPEC.growth, lesion(), lesion(500, short_mm), (1, 1)) == trend
 
 
 def test_doubling_time_only_where_it_means_something():

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from cadnode.analysis.lungs import find_lungs
+from cadnode.analysis.anatomy.lungs import find_lungs
 from cadnode.domain.rules import SeriesRules
 from cadnode.errors import NotAnalysableError
-from cadnode.imaging.choice import gather_stacks, rank_stacks
 from cadnode.imaging.frames import read_headers
 from cadnode.imaging.pixels import decode
-from cadnode.node.offline import files_in
+from cadnode.imaging.ranking import gather_stacks, rank_stacks
+from cadnode.results.folder import files_in
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 WHOLE, PARTIAL = "whole lungs", "partial lungs"

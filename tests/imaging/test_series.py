@@ -8,11 +8,11 @@ from pydicom import uid
 
 from cadnode.domain.volume import Grid, Volume
 from cadnode.errors import NotAnalysableError
-from cadnode.imaging.choice import gather_stacks
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.files import read_ct, write_volume
 from cadnode.imaging.frames import read_headers
 from cadnode.imaging.pixels import decode
+from cadnode.imaging.ranking import gather_stacks
 from tests.plugins.probe_tasks import DECLINE, SEE_PART
 from tests.support import scans
 from tests.support.programs import run, tool

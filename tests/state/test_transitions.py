@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
-from cadnode.domain.objects import ENDED, DicomObject, Reference, Result
+from cadnode.domain.jobs import ENDED, DicomObject, Reference, Result
 from cadnode.errors import CadnodeError
 from cadnode.state import expiry, outbox, studies, tables
 from cadnode.state.database import is_set_up, migrate, open_database

@@ -5,7 +5,7 @@ from typing import get_args
 
 from pydicom import dcmread
 
-from cadnode.domain.objects import Kind
+from cadnode.domain.jobs import Kind
 from cadnode.results.objects import build_objects
 from tests.support.programs import run, tool
 

@@ -6,7 +6,8 @@ from pydicom import Dataset, uid
 from cadnode.config import Config
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
 from cadnode.imaging.export import ct_images
-from cadnode.node.pipeline import analyse_study, load_tasks
+from cadnode.pipeline.models import load_tasks
+from cadnode.pipeline.run import analyse_study
 from tests.plugins.probe_tasks import PROBE_HU
 
 BALL = ((9.0, -6.0, 4.0), 10.0, PROBE_HU)

@@ -98,7 +98,7 @@ def test_a_papers_network_takes_the_refiners_place(cases, tmp_path, method, part
     train(cases, tmp_path, Recipe(0, 0, 0, method, 2), CPU)
     assert getattr(load_model(tmp_path), part)
     ours, theirs = (
-        task.load(Options(model, "cpu", 0, 1, False)).find(cases[0].read_hu()).findings[0]
+        task.load(Options(model, "cpu", 0, 1)).analyse(cases[0].read_hu(), None).findings[0]
         for model in (None, tmp_path)
     )
     assert (

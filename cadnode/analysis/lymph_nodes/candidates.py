@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cadnode.analysis.device import inference_precision
 from cadnode.analysis.lymph_nodes.networks import Detector
+from cadnode.analysis.nn.device import inference_precision
 from cadnode.domain.volume import Floats, Volume
 
 CANDIDATES = 48

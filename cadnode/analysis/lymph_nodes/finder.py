@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from cadnode.analysis.device import choose_device, describe_device
-from cadnode.analysis.layers import for_inference
+from cadnode.analysis.anatomy.finder import Anatomy
+from cadnode.analysis.anatomy.overview import AERATED_HU
 from cadnode.analysis.lymph_nodes.candidates import CANDIDATES, Candidate, find_candidates, heat_of
 from cadnode.analysis.lymph_nodes.model import Model
 from cadnode.analysis.lymph_nodes.outlines import outline
@@ -16,8 +16,9 @@ from cadnode.analysis.lymph_nodes.regions import Regions, find_regions
 from cadnode.analysis.lymph_nodes.slices import axial_slices
 from cadnode.analysis.lymph_nodes.task import is_enlarged
 from cadnode.analysis.masks import dilated, take_apart
-from cadnode.analysis.overview import AERATED_HU
-from cadnode.analysis.random_views import (
+from cadnode.analysis.nn.device import choose_device, describe_device
+from cadnode.analysis.nn.layers import for_inference
+from cadnode.analysis.nn.random_views import (
     VIEWS,
     fixed_poses,
     mean_logits,
@@ -25,9 +26,9 @@ from cadnode.analysis.random_views import (
     viewed_cube,
 )
 from cadnode.analysis.task import Options, importance
-from cadnode.domain.findings import Finding, Mark, Search
+from cadnode.domain.findings import Detections, ExtraView, Finding, Mark
 from cadnode.domain.measure import measure
-from cadnode.domain.volume import Grid, Volume
+from cadnode.domain.volume import Volume
 
 log = logging.getLogger(__name__)
 # In less than this height, a node cannot be told from a vessel by its shape.
@@ -49,7 +50,7 @@ CAVEAT = "This does not exclude enlarged lymph nodes."
 class Judged:
     candidate: Candidate
     score: float
-    surest_view: Grid | None = None
+    extra_view: ExtraView | None = None
 
 
 class NodeFinder:
@@ -64,15 +65,15 @@ class NodeFinder:
     def description(self) -> str:
         return f"model {self.model.version} on {describe_device(self.device)}"
 
-    def find(self, volume: Volume) -> Search:
+    def analyse(self, volume: Volume, anatomy: Anatomy | None) -> Detections:
         try:
-            return self._search(volume)
+            return self._search(volume, anatomy)
         except torch.OutOfMemoryError:
             log.warning("%s is out of memory; trying the CPU.", self.device)
-        return NodeFinder(self.model, replace(self.options, device="cpu"))._search(volume)
+        return NodeFinder(self.model, replace(self.options, device="cpu"))._search(volume, anatomy)
 
-    def _search(self, volume: Volume) -> Search:
-        regions = find_regions(volume, self.device) if self.options.organ_mask else None
+    def _search(self, volume: Volume, anatomy: Anatomy | None) -> Detections:
+        regions = find_regions(anatomy) if anatomy else None
         searched = regions.labels if regions else None
         slices = axial_slices(volume, searched, self.device)
         candidates = find_candidates(heat_of(self.detector, slices, self.device), searched)
@@ -94,13 +95,13 @@ class NodeFinder:
         if crowded or len(findings) > self.options.max_findings:
             findings = findings[: self.options.max_findings]
             limitations.append(f"There may be more nodes than the {len(findings)} that are listed.")
-        return Search(
+        return Detections(
             self.model.version,
             tuple(findings),
+            regions.coverage if regions else {},
             tuple(Mark(each.centre_lps, float(expit(each.logit))) for each in candidates),
             tuple(limitations),
             searched,
-            regions=regions.coverage if regions else {},
             caveat=None if self.model.validated else CAVEAT,
         )
 
@@ -122,7 +123,8 @@ class NodeFinder:
             scores = self.model.scoring.score(in_slice[kept], mean_logits(seen))
             kept = kept[scores >= bar]
         cubes = map(viewed_cube, centres_lps[kept], fixed_poses(self.views)[seen.argmax(axis=1)])
-        return list(map(Judged, (candidates[i] for i in kept), scores.tolist(), cubes))
+        surest = (ExtraView("Surest view", cube) for cube in cubes)
+        return list(map(Judged, (candidates[i] for i in kept), scores.tolist(), surest))
 
     def _findings(
         self, volume: Volume, slices: Volume, likely: list[Judged], regions: Regions | None
@@ -141,10 +143,10 @@ class NodeFinder:
                 continue
             masks.append(mask)
             measured = measure(mask, volume, by_short_axis=True)
-            if is_enlarged(measured.short_axis_mm, self.options.min_short_axis_mm):
+            if is_enlarged(measured.short_axis_mm, self.options.min_size_mm):
                 region = regions.of(measured.centre_lps) if regions else None
                 findings.append(
-                    Finding(each.score, mask, measured, region=region, surest_view=each.surest_view)
+                    Finding(each.score, mask, measured, region=region, extra_view=each.extra_view)
                 )
         return findings
 

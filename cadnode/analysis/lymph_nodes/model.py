@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import expit
 
 from cadnode.analysis.lymph_nodes.networks import Detector, Outliner, view_classifier
-from cadnode.analysis.lymph_nodes.task import SUBJECT
-from cadnode.analysis.model_folder import networks_of, reading, write_folder
-from cadnode.analysis.random_views import ViewClassifier
+from cadnode.analysis.lymph_nodes.task import SPEC
+from cadnode.analysis.nn.model_folder import networks_of, reading, write_folder
+from cadnode.analysis.nn.random_views import ViewClassifier
 from cadnode.domain.volume import Floats
 
 BUNDLED = Path(__file__).parent / "weights"
@@ -41,11 +41,11 @@ class Model:
 
 def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
     card = {"scoring": asdict(model.scoring), "validated": model.validated, "training": training}
-    write_folder(folder, SUBJECT.task, model, card)
+    write_folder(folder, SPEC.task, model, card)
 
 
 def load_model(folder: Path) -> Model:
-    with reading(folder, SUBJECT.task, SUBJECT.noun) as contents:
+    with reading(folder, SPEC.task, SPEC.noun) as contents:
         scoring, validated = Scoring(**contents.card["scoring"]), contents.card["validated"] is True
         networks = Detector(), view_classifier(), Outliner()
         model = Model(*networks, scoring, contents.version(scoring), validated)

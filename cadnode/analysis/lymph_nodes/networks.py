@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cadnode.analysis.layers import Conv, Residual
-from cadnode.analysis.random_views import ViewClassifier
+from cadnode.analysis.nn.layers import Conv, Residual
+from cadnode.analysis.nn.random_views import ViewClassifier
 
 
 class SliceNet(nn.Module):

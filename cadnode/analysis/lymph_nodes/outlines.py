@@ -5,10 +5,10 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from cadnode.analysis.device import inference_precision
 from cadnode.analysis.lymph_nodes.candidates import Candidate
 from cadnode.analysis.lymph_nodes.networks import Outliner
-from cadnode.analysis.sampling import resample
+from cadnode.analysis.nn.device import inference_precision
+from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Mask, Volume
 
 PIXELS_A_DIAMETER = 19

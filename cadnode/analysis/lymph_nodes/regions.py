@@ -1,22 +1,21 @@
 """Where lymph nodes are looked for: the mediastinum and the abdomen, found from the images."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import ndimage, signal
 
-from cadnode.analysis.lungs import LEFT, RIGHT, Lungs, lungs_in
-from cadnode.analysis.lymph_nodes.task import SUBJECT
+from cadnode.analysis.anatomy.finder import Anatomy
+from cadnode.analysis.anatomy.lungs import LEFT, RIGHT
+from cadnode.analysis.anatomy.overview import SPACING_MM, Overview
+from cadnode.analysis.lymph_nodes.task import SPEC
 from cadnode.analysis.masks import eroded, open_to_edge
-from cadnode.analysis.overview import SPACING_MM, Overview, overview_of
-from cadnode.domain.findings import Coverage, Region
+from cadnode.domain.coverage import Coverage, Region
 from cadnode.domain.volume import Floats, Grid, Mask, Volume
 from cadnode.errors import NotAnalysableError
 
 MEDIASTINUM, ABDOMEN = 1, 2
-REGIONS = dict(zip((MEDIASTINUM, ABDOMEN), SUBJECT.regions, strict=True))
+REGIONS = dict(zip((MEDIASTINUM, ABDOMEN), SPEC.regions, strict=True))
 # The diaphragm's level is where less lung than this lies in front of the spine.
 DOME_MM2 = 2500
 # From the diaphragm, the abdomen is searched to about the promontory. It counts as whole if it
@@ -52,7 +51,7 @@ class Regions:
     @property
     def coverage(self) -> dict[Region, Coverage]:
         ml = np.bincount(self.labels.voxels.ravel()) * self.labels.grid.voxel_mm3 / 1000
-        return {REGIONS[n]: Coverage(whole, float(ml[n])) for n, whole in self.whole.items()}
+        return {REGIONS[n]: Coverage.of(whole, float(ml[n])) for n, whole in self.whole.items()}
 
     def of(self, point_lps: Floats) -> Region:
         """By its level alone, so that a node which bulges out of a region still has one."""
@@ -62,11 +61,8 @@ class Regions:
         return REGIONS[int(levels[searched[np.abs(searched - z).argmin()]])]
 
 
-def find_regions(volume: Volume, device: torch.device | None = None) -> Regions:
-    overview = overview_of(volume, device)
-    lungs: Lungs | None = None
-    with suppress(NotAnalysableError):
-        lungs = lungs_in(overview)
+def find_regions(anatomy: Anatomy) -> Regions:
+    overview, lungs = anatomy.overview, anatomy.lungs
     lung = _lung_on(overview.grid, lungs.labels) if lungs else np.zeros_like(overview.body)
     canal_yx, has_spine = _spinal_canal(overview)
     z, y, x = np.ogrid[tuple(slice(n) for n in overview.grid.shape)]

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from cadnode.analysis.masks import bounding_box
-from cadnode.analysis.sampling import resample
+from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
 
 PIXEL_MM = 1.0

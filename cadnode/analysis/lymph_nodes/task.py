@@ -3,12 +3,14 @@
 import math
 
 from cadnode.analysis.task import Finder, Options
-from cadnode.domain.findings import Region, Subject, Term
+from cadnode.domain.coverage import Region
+from cadnode.domain.task_spec import GrowthRule, SeriesTrait, SizeRule, TaskSpec
+from cadnode.domain.terms import Term
 
 # RECIST 1.1: a node is enlarged from this short axis on, and a measurable target from 15 mm.
 ENLARGED_MM = 10.0
 
-SUBJECT = Subject(
+SPEC = TaskSpec(
     task="lymph-nodes",
     title="Enlarged lymph nodes",
     noun="lymph node",
@@ -16,13 +18,17 @@ SUBJECT = Subject(
     # For a search without regions.
     site=Term("22943007", "SCT", "Trunk"),
     window_hu=(50, 400),
-    size_bands=(
-        (ENLARGED_MM, "under 10 mm"),
-        (15, "10 to under 15 mm"),
-        (math.inf, "15 mm and over"),
+    size=SizeRule(
+        "short_axis_mm",
+        "Short",
+        ((ENLARGED_MM, "under 10 mm"), (15, "10 to under 15 mm"), (math.inf, "15 mm and over")),
+        limit_key="min_short_axis_mm",
     ),
-    grows_by_short_axis=True,
-    in_soft_tissue=True,
+    # RECIST 1.1 counts 20% as progression; under 2 mm is within a caliper's error.
+    growth=GrowthRule("short_axis_mm", 0.2, 2.0),
+    # Soft tissue shows best with these, however thin the slices.
+    prefers=(SeriesTrait.SOFT_KERNEL, SeriesTrait.CONTRAST),
+    opt_in=True,
     regions=(
         Region("mediastinum", Term("72410000", "SCT", "Mediastinum"), "CHEST"),
         Region("abdomen", Term("818981001", "SCT", "Abdomen"), "ABDOMEN"),

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cadnode.analysis.device import inference_precision
-from cadnode.analysis.sampling import resample
+from cadnode.analysis.nn.device import inference_precision
+from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 
 SAMPLE_SHAPE = (8, 60, 60)

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cadnode.analysis.device import inference_precision
-from cadnode.analysis.lungs import Lungs
+from cadnode.analysis.anatomy.lungs import Lungs
+from cadnode.analysis.nn.device import inference_precision
+from cadnode.analysis.nn.sampling import resample
 from cadnode.analysis.nodules.networks import Detector
-from cadnode.analysis.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 
 NODULE_SPACING_MM = 1.0

@@ -8,18 +8,22 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from cadnode.analysis.device import choose_device, describe_device
-from cadnode.analysis.layers import for_inference
-from cadnode.analysis.lungs import LEFT, RIGHT, SIDES, Lungs, find_lungs
+from cadnode.analysis.anatomy.finder import Anatomy
+from cadnode.analysis.anatomy.lungs import LEFT, RIGHT, SIDES, Lungs
 from cadnode.analysis.masks import take_apart
+from cadnode.analysis.nn.device import choose_device, describe_device
+from cadnode.analysis.nn.layers import for_inference
+from cadnode.analysis.nn.random_views import mean_logits, view_probabilities
 from cadnode.analysis.nodules.candidates import TILE_VOXELS, Candidate, find_candidates
 from cadnode.analysis.nodules.model import Model
 from cadnode.analysis.nodules.networks import TEXTURES
 from cadnode.analysis.nodules.refine import Closeup, judge, outline
-from cadnode.analysis.random_views import mean_logits, view_probabilities
+from cadnode.analysis.nodules.task import LUNGS
 from cadnode.analysis.task import Options, importance
-from cadnode.domain.findings import OWN_SCHEME, Finding, Mark, Search, Term, Trait
+from cadnode.domain.coverage import Coverage
+from cadnode.domain.findings import Detections, Finding, Mark, Trait
 from cadnode.domain.measure import measure
+from cadnode.domain.terms import OWN_SCHEME, Term
 from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 
@@ -63,19 +67,21 @@ class NoduleFinder:
     def description(self) -> str:
         return f"model {self.model.version} on {describe_device(self.device)}"
 
-    def find(self, volume: Volume) -> Search:
+    def analyse(self, volume: Volume, anatomy: Anatomy | None) -> Detections:
         for tile_voxels, then in ((TILE_VOXELS, "smaller tiles"), (TILE_VOXELS // 6, "the CPU")):
             try:
-                return self._search(volume, tile_voxels)
+                return self._search(volume, anatomy, tile_voxels)
             except torch.OutOfMemoryError:
                 log.warning("%s is out of memory; trying %s.", self.device, then)
             torch.cuda.empty_cache()
         return NoduleFinder(self.model, replace(self.options, device="cpu"))._search(
-            volume, TILE_VOXELS
+            volume, anatomy, TILE_VOXELS
         )
 
-    def _search(self, volume: Volume, tile_voxels: int) -> Search:
-        lungs = find_lungs(volume, self.device) if self.options.organ_mask else None
+    def _search(self, volume: Volume, anatomy: Anatomy | None, tile_voxels: int) -> Detections:
+        lungs = anatomy.lungs if anatomy else None
+        if anatomy and not lungs:
+            raise NotAnalysableError("No lungs are in view.")
         candidates = find_candidates(self.detector, volume, lungs, self.device, tile_voxels)
         min_score = self.options.least_score(self.model.scoring.threshold)
         likely = [each for each in self.judged(volume, candidates) if each.score >= min_score]
@@ -99,9 +105,13 @@ class NoduleFinder:
             findings = findings[:most]
             limitations.append(f"There are more nodules than the {len(findings)} that are listed.")
         marks = tuple(Mark(c.centre_lps, float(expit(c.logit))) for c in candidates)
-        organ, partial = (lungs.labels, _partial(lungs)) if lungs else (None, None)
-        return Search(
-            self.model.version, tuple(findings), marks, tuple(limitations), organ, partial
+        return Detections(
+            self.model.version,
+            tuple(findings),
+            {LUNGS: _coverage(lungs)} if lungs else {},
+            marks,
+            tuple(limitations),
+            lungs.labels if lungs else None,
         )
 
     def judged(self, volume: Volume, candidates: list[Candidate]) -> list[Judged]:
@@ -181,12 +191,15 @@ def traits(closeup: Closeup) -> Iterator[Trait]:
         yield Trait("calcified", calcified, CALCIFICATION, CALCIFIED[calcified])
 
 
-def _partial(lungs: Lungs) -> str | None:
+def _coverage(lungs: Lungs) -> Coverage:
+    ml = lungs.volume_ml(LEFT) + lungs.volume_ml(RIGHT)
     if not lungs.cut_off:
-        return None
-    return (
+        return Coverage.of(True, ml)
+    return Coverage.of(
+        False,
+        ml,
         "Only part of the lungs is in the images: "
-        f"they are cut off at the {' and '.join(lungs.cut_off)}."
+        f"they are cut off at the {' and '.join(lungs.cut_off)}.",
     )
 
 

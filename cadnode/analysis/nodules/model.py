@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from cadnode.analysis.model_folder import networks_of, reading, write_folder
+from cadnode.analysis.nn.model_folder import networks_of, reading, write_folder
+from cadnode.analysis.nn.random_views import ViewClassifier
 from cadnode.analysis.nodules.bronmans import Bronmans
 from cadnode.analysis.nodules.networks import Detector, Refiner
-from cadnode.analysis.nodules.task import SUBJECT
-from cadnode.analysis.random_views import ViewClassifier
+from cadnode.analysis.nodules.task import SPEC
 from cadnode.domain.volume import Floats
 
 BUNDLED = Path(__file__).parent / "weights"
@@ -48,13 +48,11 @@ class Model:
 
 
 def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
-    write_folder(
-        folder, SUBJECT.task, model, {"scoring": asdict(model.scoring), "training": training}
-    )
+    write_folder(folder, SPEC.task, model, {"scoring": asdict(model.scoring), "training": training})
 
 
 def load_model(folder: Path) -> Model:
-    with reading(folder, SUBJECT.task, SUBJECT.noun) as contents:
+    with reading(folder, SPEC.task, SPEC.noun) as contents:
         scoring = Scoring(**contents.card["scoring"])
         parts = {name.partition(".")[0] for name in contents.tensors}
         model = Model(

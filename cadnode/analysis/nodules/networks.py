@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from cadnode.analysis.layers import Conv, Residual, Up
+from cadnode.analysis.nn.layers import Conv, Residual, Up
 
 WINDOW_HU = (-1024.0, 300.0)
 TEXTURES = ("ground glass", "part-solid", "solid")

@@ -7,11 +7,11 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from cadnode.analysis.device import inference_precision
+from cadnode.analysis.nn.device import inference_precision
+from cadnode.analysis.nn.sampling import resample
 from cadnode.analysis.nodules.bronmans import Bronmans, segment
 from cadnode.analysis.nodules.candidates import Candidate
 from cadnode.analysis.nodules.networks import Opinion, Refiner
-from cadnode.analysis.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume, sphere_diameter_mm
 
 FINEST_SPACING_MM = 0.65

@@ -8,9 +8,9 @@ from pathlib import Path
 from pydicom import dcmread
 
 from cadnode.errors import NotAnalysableError
-from cadnode.imaging.choice import gather_stacks
 from cadnode.imaging.frames import read_headers
 from cadnode.imaging.identity import text
+from cadnode.imaging.ranking import gather_stacks
 from cadnode.imaging.stacks import Stack
 from cadnode.training.progress import track
 

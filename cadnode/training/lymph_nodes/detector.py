@@ -9,8 +9,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from cadnode.analysis.device import training_precision
 from cadnode.analysis.lymph_nodes.networks import Detector
+from cadnode.analysis.nn.device import training_precision
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 from cadnode.training.examples import FalseMarks
 from cadnode.training.lymph_nodes.dataset import Node

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(model: Model, data: DataSet, device: str, seed: int) -> dict[str, Any]:
-    keen = NodeFinder(model, Options(None, device, 0, max_findings=100, min_short_axis_mm=0))
+    keen = NodeFinder(model, Options(None, device, 0, max_findings=100, min_size_mm=0))
     seen, scores = see_slices(keen, data.slices), ScanScores(keen)
     for number, case in enumerate(track(data.scans, "Scoring scans")):
         try:

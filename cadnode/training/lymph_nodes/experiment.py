@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from scipy import stats
 
-from cadnode.analysis.layers import for_inference
 from cadnode.analysis.lymph_nodes.candidates import heat_of
 from cadnode.analysis.lymph_nodes.networks import Detector, view_classifier
 from cadnode.analysis.lymph_nodes.slices import axial_slices
-from cadnode.analysis.random_views import VIEWS, view_probabilities
+from cadnode.analysis.nn.layers import for_inference
+from cadnode.analysis.nn.random_views import VIEWS, view_probabilities
 from cadnode.domain.volume import Floats, Mask
 from cadnode.errors import CadnodeError
 from cadnode.training.dataset import patient_fraction

@@ -10,10 +10,10 @@ from scipy.special import expit
 from torch import Tensor
 from torch.nn import functional
 
-from cadnode.analysis.device import training_precision
 from cadnode.analysis.lymph_nodes.networks import Outliner
 from cadnode.analysis.lymph_nodes.outlines import patch_grid, questions, slices_reached
-from cadnode.analysis.sampling import resample
+from cadnode.analysis.nn.device import training_precision
+from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import Grid, Volume
 from cadnode.training.examples import FalseMarks
 from cadnode.training.lymph_nodes.dataset import Node

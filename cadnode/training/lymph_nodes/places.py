@@ -8,10 +8,10 @@ import torch
 from numpy.random import Generator
 from scipy.special import expit
 
-from cadnode.analysis.layers import for_inference
 from cadnode.analysis.lymph_nodes.candidates import find_candidates, heat_of
 from cadnode.analysis.lymph_nodes.networks import Detector
 from cadnode.analysis.lymph_nodes.slices import axial_slices
+from cadnode.analysis.nn.layers import for_inference
 from cadnode.domain.volume import Floats, Volume
 from cadnode.training.examples import FalseMarks, draw_index
 from cadnode.training.lymph_nodes.examples import Examples, surroundings

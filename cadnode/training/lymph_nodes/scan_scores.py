@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.random import Generator
 
+from cadnode.analysis.anatomy.finder import load_anatomy
 from cadnode.analysis.lymph_nodes.finder import NodeFinder
 from cadnode.analysis.lymph_nodes.regions import find_regions
 from cadnode.analysis.lymph_nodes.task import ENLARGED_MM, is_enlarged
-from cadnode.domain.findings import Finding, Search
+from cadnode.domain.findings import Detections, Finding
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Floats, Volume
 from cadnode.training.froc import MISSED, sensitivities, threshold_at
@@ -54,12 +55,13 @@ class ScanScores:
 
     def observe(self, case: Case, rng: Generator) -> None:
         ct = case.read_hu()
-        search = self.keen.find(ct)
-        self.marks[case.name] = [each for each in search.findings if self.keen.shows(each)]
-        self._score(search, case.nodes)
+        anatomy = load_anatomy(device=str(self.keen.device))
+        detections = self.keen.analyse(ct, found := anatomy.find(ct))
+        self.marks[case.name] = [each for each in detections.findings if self.keen.shows(each)]
+        self._score(detections, case.nodes)
         self.false_scores += [
             each.score
-            for each in search.findings
+            for each in detections.findings
             if is_enlarged(each.measurements.short_axis_mm)
             and not any(node.holds(each.measurements.centre_lps) for node in case.nodes)
             # Where one region was read in full, nothing is known of the other.
@@ -68,13 +70,15 @@ class ScanScores:
         ]
         if case.region:
             return
-        regions = find_regions(ct)
+        regions = find_regions(found)
         sites_lps = sites_in_scan(ct, regions)
         for _ in range(COPIES if len(sites_lps) else 0):
             copy, nodes, shams_lps = with_simulated(ct, sites_lps, case.nodes, rng)
-            search = self.keen.find(copy)
-            self._score(search, [replace(n, region=regions.of(n.centre_lps).name) for n in nodes])
-            shown = [each for each in search.findings if self.keen.shows(each)]
+            detections = self.keen.analyse(copy, anatomy.find(copy))
+            self._score(
+                detections, [replace(n, region=regions.of(n.centre_lps).name) for n in nodes]
+            )
+            shown = [each for each in detections.findings if self.keen.shows(each)]
             self.shams_marked += [any(f.mask.at(place) for f in shown) for place in shams_lps]
 
     def tables(self) -> dict[str, Table]:
@@ -119,12 +123,12 @@ class ScanScores:
             tables[f"Nodes of 10 mm and more in scans: {label}"] = table
         return tables
 
-    def _score(self, search: Search, nodes: Sequence[Node]) -> None:
+    def _score(self, detections: Detections, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if node.short_mm >= ENLARGED_MM and node.label is not Label.UNSURE:
-                on_it = [f for f in search.findings if node.holds(f.measurements.centre_lps)]
+                on_it = [f for f in detections.findings if node.holds(f.measurements.centre_lps)]
                 best = max(on_it, key=lambda finding: finding.score, default=None)
-                candidate = any(node.holds(mark.centre_lps) for mark in search.candidates)
+                candidate = any(node.holds(mark.centre_lps) for mark in detections.candidates)
                 sized = (best.score, best.measurements.short_axis_mm) if best else (MISSED, 0)
                 self.outcomes[node.label].append(Outcome(node, candidate, *sized))
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
+from cadnode.analysis.anatomy.overview import SPACING_MM
 from cadnode.analysis.lymph_nodes.regions import ABDOMEN, MEDIASTINUM, Regions, depth_mm
-from cadnode.analysis.overview import SPACING_MM
-from cadnode.analysis.sampling import resample
+from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import Floats, Volume
 from cadnode.training.lymph_nodes.dataset import Node
 

@@ -83,12 +83,12 @@ def see_slabs(keen: NodeFinder, cases: Sequence[Case]) -> list[dict[str, Any]]:
     """For each mark, what the whole pipeline says at its place, however faintly."""
     rows = []
     for case in cases:
-        search = keen.find(case.read_hu())
-        shown = [finding for finding in search.findings if keen.shows(finding)]
+        detections = keen.analyse(case.read_hu(), None)
+        shown = [finding for finding in detections.findings if keen.shows(finding)]
         for node in case.nodes:
-            on_it = [f for f in search.findings if node.holds(f.measurements.centre_lps)]
+            on_it = [f for f in detections.findings if node.holds(f.measurements.centre_lps)]
             best = max(on_it, key=lambda finding: finding.score, default=None)
-            ranks = (i for i, c in enumerate(search.candidates, 1) if node.holds(c.centre_lps))
+            ranks = (i for i, c in enumerate(detections.candidates, 1) if node.holds(c.centre_lps))
             rows.append(
                 {
                     "slab": case.name,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cadnode.analysis.anatomy.finder import load_anatomy
 from cadnode.analysis.lymph_nodes.regions import find_regions
 from cadnode.analysis.lymph_nodes.slices import axial_slices
 from cadnode.domain.volume import Floats, Volume
@@ -60,7 +61,7 @@ def _unpack(case: Case, arrays: Arrays) -> None:
     if case.spacing_mm:
         sites_lps = sites_in_slice(volumes["hu"], case.nodes)
     else:
-        regions = find_regions(ct)
+        regions = find_regions(load_anatomy().find(ct))
         volumes["regions"], sites_lps = regions.labels, sites_in_scan(volumes["hu"], regions)
     if outlines := case.read_outlines():
         volumes["outlines"] = outlines

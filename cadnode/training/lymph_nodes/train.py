@@ -11,7 +11,7 @@ import torch
 
 from cadnode.analysis.lymph_nodes.model import Model, save_model
 from cadnode.analysis.lymph_nodes.networks import Detector, Outliner, view_classifier
-from cadnode.analysis.random_views import ViewClassifier
+from cadnode.analysis.nn.random_views import ViewClassifier
 from cadnode.errors import CadnodeError
 from cadnode.training.examples import FalseMarks
 from cadnode.training.fit import Schedule, fit, work_folder

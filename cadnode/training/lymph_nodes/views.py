@@ -8,8 +8,8 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from cadnode.analysis.device import training_precision
-from cadnode.analysis.random_views import ViewClassifier, random_poses, sample_views
+from cadnode.analysis.nn.device import training_precision
+from cadnode.analysis.nn.random_views import ViewClassifier, random_poses, sample_views
 from cadnode.domain.volume import Volume
 from cadnode.training.lymph_nodes.examples import rescanned
 from cadnode.training.lymph_nodes.places import Places

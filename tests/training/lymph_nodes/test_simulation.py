@@ -13,6 +13,7 @@ from cadnode.training.lymph_nodes.dataset import Label, Node
 from cadnode.training.lymph_nodes.examples import ellipse_radius
 from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert, is_distinct
 from cadnode.training.lymph_nodes.sites import sites_in_scan
+from tests.support.analysis import anatomy_of
 
 SEEDS, CENTRE = st.integers(0, 2**31), np.zeros(3)
 
@@ -82,5 +83,5 @@ def test_a_node_is_distinct_in_fat_and_in_blood_but_not_in_its_like(around_hu, e
 
 def test_sites_lie_in_the_mediastinum_and_never_in_the_fat_under_the_skin():
     scan = chest(spacing_zyx_mm=(2.5, 2, 2))
-    x, y, _ = sites_in_scan(scan, find_regions(scan)).T
+    x, y, _ = sites_in_scan(scan, find_regions(anatomy_of(scan))).T
     assert len(x) and np.hypot(x / 153, (y - 4) / 114).max() < 0.9 and np.median(np.abs(x)) < 25

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from pydicom import Dataset
 
 from cadnode.domain.rules import SeriesRules
+from cadnode.domain.task_spec import SeriesTrait
 from cadnode.errors import IncompleteError, NotAnalysableError
 from cadnode.imaging.frames import Frame, frames_of
 from cadnode.imaging.identity import age_years, text
@@ -56,7 +58,7 @@ def gather_stacks(headers: list[Dataset]) -> tuple[list[Stack], list[PassedOver]
 
 
 def rank_stacks(
-    stacks: list[Stack], rules: SeriesRules, *, soft_tissue: bool = False
+    stacks: list[Stack], rules: SeriesRules, prefers: Sequence[SeriesTrait] = ()
 ) -> tuple[list[Stack], list[PassedOver]]:
     suitable, passed = [], []
     # The longest first, so that the reason that matters most heads the list.
@@ -68,18 +70,25 @@ def rank_stacks(
             passed.append(passed_over(stack.header, error, len(stack.frames)))
 
     def preference(stack: Stack) -> tuple[object, ...]:
-        first = stack.frames[0]
-        return (
-            soft_tissue and bool(SHARP_KERNEL.search(first.kernel)),
-            soft_tissue and not first.with_contrast,
-            round(max(stack.slice_mm, rules.thin_enough_mm), 1),
-            stack.lossy,
-            "DERIVED" in first.image_type,
-            -round(np.ptp(stack.heights_mm) / 20),
-            first.uid,
-        )
+        length = round(np.ptp(stack.heights_mm) / 20)
+        return *rank(stack, rules, prefers), -length, stack.frames[0].uid
 
     return sorted(suitable, key=preference), passed
+
+
+def rank(stack: Stack, rules: SeriesRules, prefers: Sequence[SeriesTrait]) -> tuple[float, ...]:
+    """Of the images, whatever they show. The lower, the better."""
+    first = stack.frames[0]
+    has = {
+        SeriesTrait.SOFT_KERNEL: not SHARP_KERNEL.search(first.kernel),
+        SeriesTrait.CONTRAST: first.with_contrast,
+    }
+    return (
+        *(int(not has[trait]) for trait in prefers),
+        round(max(stack.slice_mm, rules.thin_enough_mm), 1),
+        int(stack.lossy),
+        int("DERIVED" in first.image_type),
+    )
 
 
 def _check(stack: Stack, rules: SeriesRules) -> None:

@@ -8,8 +8,8 @@ import torch
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from cadnode.analysis.anatomy.overview import AERATED_HU, SPACING_MM, Overview, overview_of
 from cadnode.analysis.masks import IN_PLANE, bounding_box, components, dilated, eroded, open_to_edge
-from cadnode.analysis.overview import AERATED_HU, SPACING_MM, Overview, overview_of
 from cadnode.domain.volume import Box, Floats, Grid, Mask, Volume
 from cadnode.errors import NotAnalysableError
 

@@ -8,18 +8,21 @@ from numpy.typing import NDArray
 from pydicom import Dataset, uid
 
 from cadnode.domain.change import Change, Comparison
-from cadnode.domain.findings import Finding, Outcome, Region, Search, Subject, Term
+from cadnode.domain.coverage import ABSENT, Coverage, Region
+from cadnode.domain.findings import Detections, Finding, Outcome
 from cadnode.domain.rules import SeriesRules
+from cadnode.domain.task_spec import TaskSpec
+from cadnode.domain.terms import Term
 from cadnode.domain.volume import Volume
-from cadnode.imaging.choice import PassedOver
 from cadnode.imaging.frames import Frame
 from cadnode.imaging.identity import digest, identity
+from cadnode.imaging.ranking import PassedOver
 from cadnode.imaging.stacks import Stack
 
 
 @dataclass(frozen=True, eq=False)
-class Analysis:
-    search: Search
+class SeriesResult:
+    detections: Detections
     volume: Volume
     # None where the input was not DICOM.
     stack: Stack | None = None
@@ -34,26 +37,26 @@ class Analysis:
         return self.stack.slice_mm if self.stack else float(self.volume.grid.spacing_mm.max())
 
 
-def tracking_uid(subject: Subject, analysis: Analysis, finding: Finding) -> str:
+def tracking_uid(spec: TaskSpec, analysis: SeriesResult, finding: Finding) -> str:
     """The same whenever this lesion is found in these images, so that a later
     comparison can name it.
     """
     image_uid = analysis.stack.frames[0].uid if analysis.stack else ""
     place = np.rint(finding.measurements.centre_lps).astype(int)
-    return uid.generate_uid(entropy_srcs=[subject.task, image_uid, str(place.tolist())])
+    return uid.generate_uid(entropy_srcs=[spec.task, image_uid, str(place.tolist())])
 
 
 @dataclass(frozen=True, eq=False)
 class TaskReport:
-    subject: Subject
+    spec: TaskSpec
     # One, unless the task's regions lie in different series.
-    analyses: tuple[Analysis, ...] = ()
+    analyses: tuple[SeriesResult, ...] = ()
     why_not: str | None = None
     passed_over: tuple[PassedOver, ...] = ()
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for each in self.analyses for finding in each.search.findings]
+        return [finding for each in self.analyses for finding in each.detections.findings]
 
     @property
     def outcome(self) -> Outcome:
@@ -64,20 +67,18 @@ class TaskReport:
     @property
     def partial(self) -> str | None:
         """Why the outcome does not hold for all that the task looks at."""
-        searched = {r: each.search.coverage(r) for each in self.analyses for r in each.regions}
-        lines = [each.search.partial for each in self.analyses]
-        lines += [
-            f"Only part of the {region.name} is in the images."
-            if region in searched
-            else f"The {region.name} was not searched: no usable series shows it."
-            for region in self.subject.regions
-            if searched and not (region in searched and searched[region].whole)
-        ]
+        if not self.analyses:
+            return None
+        lines = (self.coverage_of(region).sentence(region) for region in self.spec.regions)
         return " ".join(filter(None, lines)) or None
+
+    def coverage_of(self, region: Region) -> Coverage:
+        chosen = (each for each in self.analyses if region in each.regions)
+        return next((each.detections.coverage_of(region) for each in chosen), ABSENT)
 
     @property
     def caveat(self) -> str | None:
-        return self.analyses[0].search.caveat if self.analyses else None
+        return self.analyses[0].detections.caveat if self.analyses else None
 
     @property
     def reason(self) -> str | None:
@@ -85,39 +86,39 @@ class TaskReport:
 
     @property
     def limitations(self) -> list[str]:
-        lines = [self.partial, *(x for each in self.analyses for x in each.search.limitations)]
+        lines = [self.partial, *(x for each in self.analyses for x in each.detections.limitations)]
         if any(each.stack and each.stack.lossy for each in self.analyses):
             lines.append("The images went through lossy compression.")
         return list(dict.fromkeys(filter(None, lines)))
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class NumberedFinding:
     """A finding with its number in the report."""
 
     number: int
-    subject: Subject
-    analysis: Analysis
+    spec: TaskSpec
+    analysis: SeriesResult
     finding: Finding
 
     @property
     def change(self) -> Change | None:
         if not (comparison := self.analysis.comparison):
             return None
-        return comparison.changes[self.analysis.search.findings.index(self.finding)]
+        return comparison.changes[self.analysis.detections.findings.index(self.finding)]
 
     @property
     def site(self) -> Term:
-        return self.finding.region.site if self.finding.region else self.subject.site
+        return self.finding.region.site if self.finding.region else self.spec.site
 
     @property
     def tracking_uid(self) -> str:
         inherited = self.change.tracking_uid if self.change else None
-        return inherited or tracking_uid(self.subject, self.analysis, self.finding)
+        return inherited or tracking_uid(self.spec, self.analysis, self.finding)
 
     @property
     def label(self) -> str:
-        return f"{self.subject.noun.capitalize()} {self.number}"
+        return f"{self.spec.noun.capitalize()} {self.number}"
 
     @property
     def index_zyx(self) -> NDArray[np.intp]:
@@ -133,7 +134,7 @@ class Entry:
         return self.analysis.stack.frame_at(self.finding.measurements.long_axis_lps[0])
 
 
-def largest_first(entries: list[Entry]) -> list[Entry]:
+def largest_first(entries: list[NumberedFinding]) -> list[NumberedFinding]:
     """The order to paint in: where two tasks outline one place, both findings stay in sight."""
     return sorted(entries, key=lambda entry: -entry.finding.measurements.volume_mm3)
 
@@ -145,26 +146,25 @@ class Report:
     any_header: Dataset | None = None
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[NumberedFinding]:
         found = [
-            (task.subject, analysis, finding)
+            (task.spec, analysis, finding)
             for task in self.tasks
             for analysis in task.analyses
-            for finding in analysis.search.findings
+            for finding in analysis.detections.findings
         ]
-        return [Entry(number, *each) for number, each in enumerate(found, 1)]
+        return [NumberedFinding(number, *each) for number, each in enumerate(found, 1)]
 
     @cached_property
-    def analyses(self) -> list[Analysis]:
+    def analyses(self) -> list[SeriesResult]:
         """One for each analysed volume."""
-        first: dict[Volume, Analysis] = {}
+        first: dict[Volume, SeriesResult] = {}
         for each in (each for task in self.tasks for each in task.analyses):
             first.setdefault(each.volume, each)
         return list(first.values())
 
     @property
     def body_part(self) -> str:
-        """Tasks without regions look at the chest."""
         regions = [r for task in self.tasks for each in task.analyses for r in each.regions]
         return "".join(sorted({region.body_part for region in regions}, reverse=True)) or "CHEST"
 
@@ -195,20 +195,20 @@ class Report:
         """
         for task in self.tasks:
             analysed = min((len(a.stack.frames) for a in task.analyses if a.stack), default=0)
-            if task.subject.regions and task.partial:
+            if task.partial:
                 analysed = min(analysed, SeriesRules.min_images)
             for passed in task.passed_over:
                 if passed.incomplete_with > analysed:
                     return str(passed)
         return None
 
-    def entries_on(self, analysis: Analysis) -> list[Entry]:
+    def entries_on(self, analysis: SeriesResult) -> list[NumberedFinding]:
         return [entry for entry in self.entries if entry.analysis.volume is analysis.volume]
 
-    def task_of(self, entry: Entry) -> TaskReport:
-        return next(task for task in self.tasks if task.subject is entry.subject)
+    def task_of(self, entry: NumberedFinding) -> TaskReport:
+        return next(task for task in self.tasks if task.spec is entry.spec)
 
-    def labels(self, analysis: Analysis) -> Volume:
+    def labels(self, analysis: SeriesResult) -> Volume:
         """The analysed grid, where a voxel's value is its finding's number."""
         grid = analysis.volume.grid
         labels = np.zeros(grid.shape, np.min_scalar_type(len(self.entries)))

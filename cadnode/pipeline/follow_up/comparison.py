@@ -11,13 +11,14 @@ from typing import Any
 from pydicom import Dataset
 
 from cadnode.domain.change import Change, Comparison
+from cadnode.domain.coverage import Coverage
 from cadnode.domain.volume import Volume
 from cadnode.errors import CadnodeError, describe
 from cadnode.imaging.identity import moment, not_the_same_patient, parse_date, text
 from cadnode.imaging.registration import Registration, register
-from cadnode.node.pairing import pair
-from cadnode.node.pipeline import LoadedTask
-from cadnode.results.report import Analysis, Report, TaskReport, tracking_uid
+from cadnode.pipeline.follow_up.pairing import pair
+from cadnode.pipeline.models import LoadedTask
+from cadnode.pipeline.report import Report, SeriesResult, TaskReport, tracking_uid
 
 # By study UID: what this node has reported there, as `summary` lists findings.
 Reported = Callable[[str], list[dict[str, Any]]]
@@ -58,7 +59,7 @@ def followed_up(
     """
     if not report.analyses:
         return report
-    done: dict[Analysis, Analysis] = {}
+    done: dict[SeriesResult, SeriesResult] = {}
     # Tasks mostly share their two series.
     registered = cache(register)
     why = "No earlier CT of this patient and body part was found."
@@ -82,14 +83,14 @@ def followed_up(
     return replace(report, tasks=tuple(map(followed, report.tasks)))
 
 
-def _choose(report: Report, priors: Iterable[Report]) -> dict[tuple[int, Analysis], Report]:
+def _choose(report: Report, priors: Iterable[Report]) -> dict[tuple[int, SeriesResult], Report]:
     """For each analysis, with its task's place: the latest that shows enough, or else the most."""
 
-    def worth(i: int, now: Analysis, prior: Report) -> float:
+    def worth(i: int, now: SeriesResult, prior: Report) -> float:
         earlier = _counterpart(now, prior.tasks[i])
         return -1 if not earlier or _mismatch(report.header, prior.header) else _worth(now, earlier)
 
-    chosen: dict[tuple[int, Analysis], Report] = {}
+    chosen: dict[tuple[int, SeriesResult], Report] = {}
     for prior in priors:
         for key in ((i, now) for i, task in enumerate(report.tasks) for now in task.analyses):
             if key not in chosen or worth(*key, prior) > worth(*key, chosen[key]):
@@ -99,16 +100,20 @@ def _choose(report: Report, priors: Iterable[Report]) -> dict[tuple[int, Analysi
     return chosen
 
 
-def _counterpart(now: Analysis, earlier: TaskReport) -> Analysis | None:
+def _counterpart(now: SeriesResult, earlier: TaskReport) -> SeriesResult | None:
     return max(earlier.analyses, key=lambda each: _worth(now, each), default=None)
 
 
-def _worth(now: Analysis, earlier: Analysis) -> float:
+def _worth(now: SeriesResult, earlier: SeriesResult) -> float:
     """How much it shows of what today's series is mainly of; infinite if that is enough."""
-    region = max(now.regions, key=now.search.coverage, default=None)
-    today, then = now.search.coverage(region), earlier.search.coverage(region)
+    region = max(now.regions, key=lambda each: _amount(now.detections.coverage_of(each)))
+    today, then = now.detections.coverage_of(region), earlier.detections.coverage_of(region)
     enough = then.whole or (not today.whole and then.ml > ENOUGH * today.ml)
     return math.inf if enough else then.ml
+
+
+def _amount(coverage: Coverage) -> tuple[int, float]:
+    return coverage.extent, coverage.ml
 
 
 def _mismatch(now: Dataset | None, prior: Dataset | None) -> str | None:
@@ -125,7 +130,7 @@ def _mismatch(now: Dataset | None, prior: Dataset | None) -> str | None:
 def _compared(
     report: Report,
     i: int,
-    now: Analysis,
+    now: SeriesResult,
     prior: Report,
     task: LoadedTask,
     reported: Reported,
@@ -147,7 +152,7 @@ def _compared(
 
 
 def _tracked(
-    change: Change, task: LoadedTask, earlier: Analysis, known: list[dict[str, Any]]
+    change: Change, task: LoadedTask, earlier: SeriesResult, known: list[dict[str, Any]]
 ) -> Change:
     """The earlier report's own UID comes first: it may have been handed down in its turn."""
     if not (finding := change.earlier):
@@ -156,12 +161,12 @@ def _tracked(
     near = [
         each
         for each in known
-        if each["task"] == task.subject.task
+        if each["task"] == task.spec.task
         and measured.distance_mm(each["centre_lps_mm"]) < measured.mean_diameter_mm / 2 + 1
     ]
     return replace(
         change,
         tracking_uid=near[-1]["tracking_uid"]
         if near
-        else tracking_uid(task.subject, earlier, finding),
+        else tracking_uid(task.spec, earlier, finding),
     )

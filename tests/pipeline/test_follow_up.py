@@ -17,8 +17,9 @@ from cadnode.imaging.identity import not_the_same_patient
 from cadnode.imaging.pixels import decode
 from cadnode.imaging.registration import register
 from cadnode.node.demo import free_ports
-from cadnode.node.follow_up import followed_up
-from cadnode.node.pipeline import analyse_volume, load_tasks
+from cadnode.pipeline.follow_up.comparison import followed_up
+from cadnode.pipeline.models import load_tasks
+from cadnode.pipeline.run import analyse_volume
 from cadnode.results.listing import listing
 from cadnode.training.importing.series import read_stack
 from tests.plugins.probe_tasks import FAINTER, PROBE_HU, SECOND_HU

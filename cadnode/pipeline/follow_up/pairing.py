@@ -11,8 +11,8 @@ from cadnode.domain.findings import Finding
 from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 from cadnode.imaging.registration import Match, Registration
-from cadnode.node.pipeline import LoadedTask
-from cadnode.results.report import Analysis
+from cadnode.pipeline.models import LoadedTask
+from cadnode.pipeline.report import SeriesResult
 
 # How far from a lesion's surface its partner's centre may be expected, by how sure the place is.
 SLACK_MM = {True: 3.0, False: 8.0}
@@ -22,13 +22,13 @@ UNSURE = "the two scans do not match well at this place"
 
 def pair(
     task: LoadedTask,
-    now: Analysis,
-    prior: Analysis,
+    now: SeriesResult,
+    prior: SeriesResult,
     registration: Registration,
     dates: tuple[date | None, date | None],
 ) -> Comparison:
-    registration.check(now.search.organ)
-    findings, earlier = now.search.findings, prior.search.findings
+    registration.check(now.detections.organ)
+    findings, earlier = now.detections.findings, prior.detections.findings
     matches = [registration.in_prior(finding.measurements.centre_lps) for finding in findings]
     partners = _assign(findings, matches, earlier)
     for i, match in enumerate(matches):
@@ -55,13 +55,13 @@ def pair(
                 if match.sure
                 else Change(Trend.NOT_COMPARABLE, None, match.place_lps, UNSURE)
             )
-        trend = trend_of(task.subject, partner, finding, slices_mm)
+        trend = trend_of(task.spec.growth, partner, finding, slices_mm)
         why = (
             "the difference may come from the slice thickness"
             if trend is Trend.NOT_COMPARABLE
             else None
         )
-        doubles = trend is Trend.GROWN and not task.subject.grows_by_short_axis
+        doubles = trend is Trend.GROWN and task.spec.growth.by_volume
         doubling = doubling_days(partner, finding, days, slices_mm) if doubles else None
         return Change(
             trend, partner, partner.measurements.long_axis_lps.mean(axis=0), why, doubling
@@ -121,7 +121,7 @@ def _look_again(
     reach_mm = LOOK_AROUND_MM + finding.measurements.long_axis_mm / 2
     corners_lps = match.place_lps + reach_mm * (2 * np.array(list(np.ndindex(2, 2, 2))) - 1)
     try:
-        faint = task.keen_finder().find(volume.part(volume.grid.box_around(corners_lps))).findings
+        faint = task.faint_marks(volume.part(volume.grid.box_around(corners_lps))).findings
     except NotAnalysableError:
         return None
     free = [

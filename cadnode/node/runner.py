@@ -11,13 +11,13 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cadnode.analysis.task import get_task
 from cadnode.config import Config
-from cadnode.domain.objects import Job
+from cadnode.domain.jobs import Job
 from cadnode.errors import IncompleteError, describe
 from cadnode.imaging.frames import newest_header
 from cadnode.node.metrics import Metrics
-from cadnode.node.pipeline import not_analysed
 from cadnode.node.verdict import Verdict, new_result, old_news
 from cadnode.node.worker import Worker
+from cadnode.pipeline.run import not_analysed
 from cadnode.state import outbox, studies
 from cadnode.state.spool import Spool
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 2
 
 
-class Analyst:
+class AnalysisRunner:
     def __init__(
         self, config: Config, engine: Engine, metrics: Metrics, stopping: threading.Event
     ) -> None:
@@ -41,7 +41,7 @@ class Analyst:
                 return False
             self._busy.add(job.key)
         try:
-            self._insist(self._attempt(worker, job))
+            self._retry(self._attempt(worker, job))
         finally:
             with self._lock:
                 self._busy.remove(job.key)
@@ -71,8 +71,8 @@ class Analyst:
                 postpone, time.time() + RETRY_SECONDS * 4**job.failures, reason, job.failures + 1
             )
         try:
-            subjects = (get_task(name).SUBJECT for name in self.config.enabled_tasks)
-            report = not_analysed(subjects, reason, newest_header(self.spool.files(job.key)))
+            specs = (get_task(name).SPEC for name in self.config.enabled_tasks)
+            report = not_analysed(specs, reason, newest_header(self.spool.files(job.key)))
             return partial(
                 self._finish, job, old_news(report, job) or new_result(report, job, self.config)
             )
@@ -95,7 +95,7 @@ class Analyst:
             for task, summary in verdict.result.summary.items():
                 self.metrics.outcomes.labels(task, summary["outcome"]).inc()
 
-    def _insist(self, step: Callable[[], None]) -> None:
+    def _retry(self, step: Callable[[], None]) -> None:
         """Waits out a database that is gone or full: the study would otherwise stay "analysing"."""
         while True:
             try:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 MAX_THREADS = 256
 
 
-class Ticks:
+class Scheduler:
     def __init__(self, stopping: threading.Event) -> None:
         self.stopping = stopping
         # The steps that are failing now, each with the cause.

@@ -8,7 +8,7 @@ from typing import Any
 import requests
 
 from cadnode.config import Destination
-from cadnode.domain.objects import DicomObject
+from cadnode.domain.jobs import DicomObject
 from cadnode.errors import RefusedError, UnreachableError
 
 FAILED_SOP_SEQUENCE = "00081198"

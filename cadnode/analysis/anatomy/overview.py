@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from cadnode.analysis.masks import dilated, eroded, largest
-from cadnode.analysis.sampling import resample
+from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import AIR_HU, Floats, Grid, Mask, Volume
 
 SPACING_MM = 2.5

@@ -10,7 +10,7 @@ from scipy.special import logit
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cadnode.analysis.device import inference_precision
+from cadnode.analysis.nn.device import inference_precision
 from cadnode.domain.volume import Floats, Grid, Volume
 
 PIXELS = 32

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cadnode.config import Config
-from cadnode.errors import CadnodeError, NotAnalysableError, describe
-from cadnode.imaging.files import read_ct, volume_name, write_volume
-from cadnode.node.pipeline import LoadedTask, analyse_study, analyse_volume, not_analysed
+from cadnode.errors import CadnodeError
+from cadnode.imaging.files import volume_name, write_volume
+from cadnode.pipeline.report import Report
 from cadnode.results.listing import listing
 from cadnode.results.objects import TITLES, build_objects
-from cadnode.results.report import Report
 
 OWN_FILES = (
     "findings.json",
@@ -29,21 +28,6 @@ def output_names(inputs: Sequence[Path]) -> list[str]:
             f"Two inputs would both be written to {clashes[0]}; rename one, or run them apart."
         )
     return names
-
-
-def files_in(path: Path) -> list[Path]:
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
-
-
-def analyse_input(path: Path, tasks: Sequence[LoadedTask]) -> Report:
-    try:
-        if not path.exists():
-            raise NotAnalysableError("There is no such file or folder.")
-        if path.is_file() and volume_name(path):
-            return analyse_volume(read_ct(path), tasks)
-        return analyse_study(files_in(path), tasks)
-    except Exception as error:  # It becomes this input's outcome, and the others still run.
-        return not_analysed((task.subject for task in tasks), describe(error))
 
 
 def write_report(report: Report, folder: Path, config: Config, *, candidates: bool) -> None:

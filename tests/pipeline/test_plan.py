@@ -6,20 +6,23 @@ import numpy as np
 import pytest
 from pydicom import uid
 
-from cadnode.analysis.lymph_nodes.task import SUBJECT
+from cadnode.analysis.lymph_nodes.task import SPEC
+from cadnode.analysis.task import Options
+from cadnode.config import Config
 from cadnode.domain.change import Comparison
-from cadnode.domain.findings import Coverage
+from cadnode.domain.coverage import Coverage
 from cadnode.domain.rules import SeriesRules
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
-from cadnode.node import follow_up
-from cadnode.node.pipeline import LoadedTask, analyse_study
+from cadnode.pipeline.follow_up import comparison as follow_up
+from cadnode.pipeline.models import LoadedTask, load_tasks
+from cadnode.pipeline.run import analyse_study
 from cadnode.results import wording
 from cadnode.results.listing import listing
-from tests.plugins.probe_tasks import PROBE, SECOND, SECOND_HU
+from tests.plugins.probe_tasks import SECOND, SECOND_HU
 from tests.support import scans
 from tests.support.objects import assert_valid, objects_of
 
-MEDIASTINUM, ABDOMEN = SUBJECT.regions
+MEDIASTINUM, ABDOMEN = SPEC.regions
 HEIGHTS_MM = {MEDIASTINUM: (0, 60), ABDOMEN: (-60, 0)}
 CHEST, BELLY, BOTH = (-24, 70), (-70, 24), (-70, 70)
 IN_CHEST, IN_OVERLAP, IN_BELLY = ((0, 0, z) for z in (40, -12, -48))
@@ -31,19 +34,19 @@ class ByHeight:
     def __init__(self):
         self.searches = 0
 
-    def find(self, volume):
+    def analyse(self, task, options, volume, anatomy):
         self.searches += 1
         low, high = np.sort(volume.grid.corners_lps[:, 2])[[0, -1]]
         seen = {r: min(high, top) - max(low, foot) for r, (foot, top) in HEIGHTS_MM.items()}
-        search = SECOND.find(volume)
+        detections = SECOND.analyse(volume, None)
         return replace(
-            search,
+            detections,
             findings=tuple(
-                replace(f, side=None, region=SUBJECT.regions[int(f.measurements.centre_lps[2] < 0)])
-                for f in search.findings
+                replace(f, side=None, region=SPEC.regions[int(f.measurements.centre_lps[2] < 0)])
+                for f in detections.findings
             ),
             organ=Volume(np.ones(volume.grid.shape, bool), volume.grid),
-            regions={r: Coverage(bool(mm >= 60), mm) for r, mm in seen.items() if mm > 0},
+            coverage={r: Coverage.of(bool(mm >= 60), mm) for r, mm in seen.items() if mm > 0},
             caveat="This excludes nothing.",
         )
 
@@ -63,7 +66,7 @@ def study(*series, nodes=(IN_CHEST, IN_OVERLAP, IN_BELLY), **shared):
 
 
 def task():
-    return LoadedTask(SUBJECT, SeriesRules(), ByHeight(), ByHeight)
+    return LoadedTask(SPEC, SeriesRules(), Options(), ByHeight(), "", False)
 
 
 def chosen(report):
@@ -107,7 +110,7 @@ def test_two_series_give_one_report_with_each_node_once(tmp_path):
 )
 def test_a_soft_kernel_and_contrast_count_before_thin_slices(tmp_path, thin, thick, expected):
     paths = scans.save(study((BOTH, 2, thin), (BOTH, 5, thick)), tmp_path)
-    report = analyse_study(paths, [LoadedTask(PROBE.SUBJECT, SeriesRules(), PROBE, None), task()])
+    report = analyse_study(paths, [*load_tasks(Config(tasks=scans.ONLY_PROBE)), task()])
     assert set(chosen(report).values()) == {expected}
     assert report.tasks[0].analyses[0].stack.header.SeriesNumber == 1
 
@@ -115,7 +118,7 @@ def test_a_soft_kernel_and_contrast_count_before_thin_slices(tmp_path, thin, thi
 def test_a_missing_region_is_named_and_not_sought_in_every_reconstruction(tmp_path):
     images, nodes = study(*(((0, 70), mm, {}) for mm in (2, 3, 5)), nodes=()), task()
     (result,) = analyse_study(scans.save(images, tmp_path), [nodes]).tasks
-    assert nodes.finder.searches == 1
+    assert nodes.models.searches == 1
     assert result.reason == "The abdomen was not searched: no usable series shows it."
     assert wording.headline(result) == "no lymph nodes marked"
     assert wording.outcome_sentence(result).endswith("not examined. This excludes nothing.")

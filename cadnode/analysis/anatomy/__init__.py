@@ -1,0 +1,1 @@
+"""What is where in a volume, found once for all tasks."""

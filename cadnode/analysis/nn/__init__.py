@@ -1,0 +1,1 @@
+"""What all networks share: layers, devices, sampling and model folders."""

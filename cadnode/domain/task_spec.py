@@ -1,0 +1,78 @@
+"""What a task says about itself, so that no other code asks which it is."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from cadnode.domain.coverage import Region
+from cadnode.domain.measure import Measurements
+from cadnode.domain.terms import Term
+
+Length = Literal["mean_diameter_mm", "long_axis_mm", "short_axis_mm"]
+
+
+@dataclass(frozen=True)
+class SizeRule:
+    """The one length that stands for a finding."""
+
+    length: Length = "mean_diameter_mm"
+    label: str = "Mean"
+    # Upper bounds in mm, each with the band's name.
+    bands: tuple[tuple[float, str], ...] = ()
+    # The key in the task's config section that sets `Options.min_size_mm`, if it has one.
+    limit_key: str | None = None
+
+    def mm(self, measured: Measurements) -> float:
+        return float(getattr(measured, self.length))
+
+    def band(self, measured: Measurements) -> str | None:
+        # Rounded as it is printed, so that "6.0 mm" never stands beside "under 6 mm".
+        size_mm = round(self.mm(measured), 1)
+        return next((name for below_mm, name in self.bands if size_mm < below_mm), None)
+
+
+@dataclass(frozen=True)
+class GrowthRule:
+    """A finding has changed if this measure differs by both the share and the least amount.
+
+    Repeat scans differ by about a quarter in volume.
+    """
+
+    measure: Length | Literal["volume_mm3"] = "volume_mm3"
+    share: float = 0.25
+    least: float = 0
+
+    @property
+    def by_volume(self) -> bool:
+        return self.measure == "volume_mm3"
+
+
+class SeriesTrait(StrEnum):
+    SOFT_KERNEL = "soft kernel"
+    CONTRAST = "contrast medium"
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    task: str
+    title: str
+    noun: str
+    finding: Term
+    # For a finding that names no region.
+    site: Term
+    # Level and width.
+    window_hu: tuple[float, float]
+    # Each gets the series that shows it best.
+    regions: tuple[Region, ...]
+    size: SizeRule = SizeRule()
+    growth: GrowthRule = GrowthRule()
+    # What counts for more than thin slices, the weightiest first.
+    prefers: tuple[SeriesTrait, ...] = ()
+    # What a page says of a finding without traits. None for a task that gives no types.
+    untyped: str | None = None
+    uses_anatomy: bool = True
+    # A config section alone does not turn it on; that takes `enabled = true`.
+    opt_in: bool = False
+
+    def count(self, number: int) -> str:
+        return f"{number or 'no'} {self.noun}{'' if number == 1 else 's'}"

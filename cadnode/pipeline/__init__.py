@@ -1,0 +1,1 @@
+"""One study from files to a report, for `serve` and `analyze` alike."""

@@ -1,0 +1,1 @@
+"""Comparing a report with an earlier scan."""

@@ -1,0 +1,42 @@
+"""Running the networks in this process."""
+
+from __future__ import annotations
+
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from cadnode.analysis.task import Finder, Options, get_task
+from cadnode.domain.findings import Detections
+from cadnode.domain.volume import Volume
+
+if TYPE_CHECKING:
+    from cadnode.analysis.anatomy.finder import Anatomy, AnatomyFinder
+
+
+class LocalModels:
+    def __init__(self, device: str) -> None:
+        self.device = device
+        self.finder = cache(self._finder)
+        self._anatomies: WeakKeyDictionary[Volume, Anatomy] = WeakKeyDictionary()
+
+    def load(self, task: str, options: Options) -> str:
+        return self.finder(task, options).description
+
+    def analyse(self, task: str, options: Options, volume: Volume, anatomy: bool) -> Detections:
+        return self.finder(task, options).analyse(volume, self.anatomy(volume) if anatomy else None)
+
+    def anatomy(self, volume: Volume) -> Anatomy:
+        if volume not in self._anatomies:
+            self._anatomies[volume] = self._anatomy_finder.find(volume)
+        return self._anatomies[volume]
+
+    def _finder(self, task: str, options: Options) -> Finder:
+        return get_task(task).load(options)
+
+    @cached_property
+    def _anatomy_finder(self) -> AnatomyFinder:
+        # Only here, since it brings torch with it.
+        from cadnode.analysis.anatomy.finder import load_anatomy
+
+        return load_anatomy(None, self.device)

@@ -1,0 +1,59 @@
+"""The enabled tasks with their models loaded, here or on a cluster."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from cadnode.analysis.task import Options, get_task
+from cadnode.config import Config
+from cadnode.domain.findings import Detections
+from cadnode.domain.rules import SeriesRules
+from cadnode.domain.task_spec import TaskSpec
+from cadnode.domain.volume import Volume
+from cadnode.pipeline.local import LocalModels
+from cadnode.pipeline.remote import RemoteModels
+
+FAINT = 0.001
+
+
+class Models(Protocol):
+    """Where the networks run. A volume's anatomy is computed once, however many tasks ask."""
+
+    def load(self, task: str, options: Options) -> str:
+        """Returns the model's version and its device, for the log."""
+
+    def analyse(self, task: str, options: Options, volume: Volume, anatomy: bool) -> Detections: ...
+
+
+@dataclass(frozen=True)
+class LoadedTask:
+    spec: TaskSpec
+    rules: SeriesRules
+    options: Options
+    models: Models
+    description: str
+    with_anatomy: bool
+
+    def analyse(self, volume: Volume) -> Detections:
+        return self.models.analyse(self.spec.task, self.options, volume, self.with_anatomy)
+
+    def faint_marks(self, crop: Volume) -> Detections:
+        """Far below the usual threshold, and anywhere in the crop."""
+        options = replace(self.options, min_score=FAINT, min_size_mm=0)
+        return self.models.analyse(self.spec.task, options, crop, anatomy=False)
+
+
+def load_tasks(config: Config, *, organ_mask: bool = True) -> list[LoadedTask]:
+    dask, device = config.analysis.dask, config.analysis.device
+    models: Models = RemoteModels(dask, device) if dask else LocalModels(device)
+    tasks = []
+    for name, settings in config.enabled_tasks.items():
+        spec = get_task(name).SPEC
+        options = Options(
+            settings.model, device, settings.min_score, settings.max_findings, settings.min_size_mm
+        )
+        rules = settings.series if organ_mask else replace(settings.series, min_images=1)
+        description = models.load(name, options)
+        tasks.append(
+            LoadedTask(spec, rules, options, models, description, organ_mask and spec.uses_anatomy)
+        )
+    return tasks
