@@ -9,7 +9,7 @@ from cadnode.errors import NotAnalysableError
 from cadnode.imaging.frames import read_headers
 from cadnode.imaging.pixels import decode
 from cadnode.imaging.ranking import gather_stacks, rank_stacks
-from cadnode.results.folder import files_in
+from cadnode.pipeline.run import files_in
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 WHOLE, PARTIAL = "whole lungs", "partial lungs"

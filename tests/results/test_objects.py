@@ -281,8 +281,10 @@ def test_where_two_tasks_outline_one_place_both_findings_are_in_the_seg(tmp_path
     large, small, _ = report.entries
     (nodes,) = report.tasks[1].analyses
     inner = Volume(ndimage.binary_erosion(large.finding.mask.voxels), large.finding.mask.grid)
-    search = replace(nodes.search, findings=(Finding(0.9, inner, measure(inner, nodes.volume)),))
-    first = replace(report.tasks[1], analyses=(replace(nodes, search=search),))
+    search = replace(
+        nodes.detections, findings=(Finding(0.9, inner, measure(inner, nodes.volume)),)
+    )
+    first = replace(report.tasks[1], analyses=(replace(nodes, detections=search),))
     seg = objects_of(replace(report, tasks=(first, report.tasks[0])))["9004-seg-1"]
     assert [len(segment_points(seg, number)) for number in (1, 2, 3)] == [
         inner.voxels.sum(),
