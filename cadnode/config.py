@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields
 from ipaddress import ip_address
 from pathlib import Path
@@ -28,7 +28,8 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from cadnode.analysis.task import Options, get_task, task_names
-from cadnode.domain.jobs import DEFAULT_KINDS, Kind
+from cadnode.domain.artefacts import DEFAULT_KINDS, Kind
+from cadnode.domain.identity import digest
 from cadnode.domain.rules import SeriesRules
 from cadnode.errors import CadnodeError
 
@@ -175,6 +176,7 @@ class Destination(Peer):
     url: HttpUrl | None = None
     headers: dict[str, SecretStr] = Field(default_factory=dict)
     objects: tuple[Kind, ...] = Field(DEFAULT_KINDS, min_length=1)
+    rejection_notes: bool = False
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -287,12 +289,25 @@ class Config(Section):
     def database(self) -> tuple[Path, str | None]:
         return self.data_dir, self.database_url.get_secret_value() if self.database_url else None
 
-    def routes(self, sender: str) -> dict[str, tuple[Kind, ...]]:
-        """Where the results of that sender's studies go, and which objects go there."""
-        names = next((each.destinations for each in self.senders if each.ae_title == sender), None)
-        return {
-            each.name: each.objects for each in self.destinations if not names or each.name in names
-        }
+    def routes(self, senders: Collection[str]) -> set[str]:
+        """Where the results of what these sent go. With none that the config knows, everywhere."""
+        everywhere = {each.name for each in self.destinations}
+        known = (each for each in self.senders if each.ae_title in senders)
+        return {name for each in known for name in each.destinations or everywhere} or everywhere
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        """By name, what stands for each destination itself. It holds no secret."""
+
+        def address(to: Destination) -> tuple[object, ...]:
+            if to.folder:
+                inside = to.folder.is_relative_to(self.data_dir)
+                return (to.folder.relative_to(self.data_dir) if inside else to.folder,)
+            if to.url:
+                return to.url.host, to.url.port, (to.url.path or "").rstrip("/")
+            return to.host, to.port, to.ae_title
+
+        return {each.name: digest(map(str, address(each))) for each in self.destinations}
 
     @property
     def kinds(self) -> set[Kind]:

@@ -20,6 +20,10 @@ class RefusedError(CadnodeError):
     """A destination did not take one object; it may still take others."""
 
 
+class NoAnswerError(RefusedError):
+    """A peer gave no status, so it may have done what was asked."""
+
+
 class UnreachableError(CadnodeError):
     """A peer cannot be reached, or will not talk to this node."""
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from cadnode.cli.options import ConfigFile, Device
-from cadnode.errors import CadnodeError
+from cadnode.errors import CadnodeError, describe
 
 
 def analyze(
@@ -44,7 +44,7 @@ def analyze(
     from cadnode.logs import set_up_logging
     from cadnode.pipeline.follow_up.comparison import followed_up
     from cadnode.pipeline.models import load_tasks
-    from cadnode.pipeline.run import analyse_input
+    from cadnode.pipeline.run import analyse_input, not_analysed
     from cadnode.results import wording
     from cadnode.results.folder import output_names, write_report
 
@@ -62,7 +62,13 @@ def analyze(
         report = analyse_input(path, tasks)
         if earlier:
             report = followed_up(report, [earlier], tasks)
-        write_report(report, out / name, settings, candidates=candidates)
+        try:
+            write_report(report, out / name, settings, candidates=candidates)
+        except OSError:
+            raise
+        except Exception as error:  # It becomes this input's outcome, and the others still run.
+            report = not_analysed(tasks, f"Its result could not be written: {describe(error)}")
+            write_report(report, out / name, settings, candidates=candidates)
         for outcome in report.tasks:
             print(
                 f"{name}: {outcome.spec.title}: {wording.outcome_sentence(outcome)}",

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import NamedTuple
 
 from cadnode.domain.coverage import ABSENT, Coverage, Region
@@ -63,9 +62,3 @@ class Detections:
 
     def coverage_of(self, region: Region) -> Coverage:
         return self.coverage.get(region, ABSENT) if self.coverage else Coverage.of(whole=True)
-
-
-class Outcome(StrEnum):
-    FINDINGS = "findings"
-    NONE_FOUND = "none_found"
-    NOT_ANALYSED = "not_analysed"

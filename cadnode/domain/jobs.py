@@ -1,11 +1,13 @@
-"""Jobs, results and their files, as they pass between the database, workers and destinations."""
+"""A study's states, and what passes between the database and a worker."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any
 
-Kind = Literal["sr", "seg", "key_images", "gsps", "kos"]
-DEFAULT_KINDS: tuple[Kind, ...] = ("sr", "seg", "key_images")
+from cadnode.domain.artefacts import Artefact
+from cadnode.domain.history import Action, Cause, History, Part, Receipt
+from cadnode.domain.identity import Identity, IdentityHash
 
 
 class State(StrEnum):
@@ -21,44 +23,62 @@ ENDED = (State.DELIVERED, State.FAILED)
 
 
 @dataclass(frozen=True)
-class Reference:
-    series_uid: str
-    class_uid: str
-    instance_uid: str
-
-
-@dataclass(frozen=True)
-class DicomObject:
-    kind: Kind
-    file_name: str
-    reference: Reference
-    content: bytes
-
-
-@dataclass(frozen=True)
-class Result:
-    """What is known of a result once its files have expired."""
-
-    study_key: str
-    fingerprint: str
-    # Stands for the analysed images alone; None if there were none.
-    images_digest: str | None
-    revision: int
-    summary: dict[str, Any]
-    reports: tuple[Reference, ...]
-    # Its images are no longer in the spool.
-    expired: bool = False
-
-
-@dataclass(frozen=True)
 class Job:
-    """A settled study, as it is handed to a worker."""
+    """A settled study."""
 
     key: str
     study_uid: str
-    sender: str
     settled_at: float
     failures: int
     forced: bool
-    # Of every patient under this study UID, the oldest first.
-    earlier: tuple[Result, ...]
+    history: History
+    # The stages that are not to be run, each with the reason to report in its place.
+    skipped: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """A result as one destination gets it."""
+
+    destination: str
+    address: str
+    artefacts: tuple[Artefact, ...]
+    replaces: tuple[Receipt, ...] = ()
+
+
+@dataclass(frozen=True)
+class NewResult:
+    identity: IdentityHash
+    action: Action
+    cause: Cause | None
+    revision: int
+    parts: tuple[Part, ...]
+    # As findings.json has them: by task, and by number.
+    outcomes: Mapping[str, Mapping[str, Any]]
+    findings: tuple[Mapping[str, Any], ...]
+    shipments: tuple[Shipment, ...]
+    examined: frozenset[str] = frozenset()
+    # The earlier studies that it was compared with, by study UID.
+    priors: Mapping[str, IdentityHash] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PriorsFailure:
+    reason: str
+    # It kept the study waiting.
+    slow: bool
+    retrieving: bool
+
+
+@dataclass
+class Conclusion:
+    """All that a job changes. It is recorded in one transaction."""
+
+    events: list[str] = field(default_factory=list)
+    results: list[NewResult] = field(default_factory=list)
+    # Those that only the pixels show, as the wrong identity and the right one.
+    corrections: list[tuple[IdentityHash, Identity]] = field(default_factory=list)
+    # By receipt: stacks that turned out to add nothing.
+    examined: dict[int, frozenset[str]] = field(default_factory=dict)
+    # For each search for an earlier scan: None, or how its source failed.
+    prior_failures: list[PriorsFailure | None] = field(default_factory=list)

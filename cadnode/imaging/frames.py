@@ -73,23 +73,11 @@ def read_headers(paths: Iterable[Path]) -> tuple[list[Dataset], int]:
     for path in paths:
         try:
             header = pydicom.dcmread(path, stop_before_pixels=True)
-            if "Rows" in header and text(header, "StudyInstanceUID"):
+            if "Rows" in header:
                 headers[text(header, "SOPInstanceUID")] = header
         except Exception:  # pydicom raises many kinds of error on a damaged file.
             unreadable += 1
     return list(headers.values()), unreadable
-
-
-def stored_at(path: str | Path) -> float:
-    """The newest file has the identity that the sender last gave."""
-    return Path(path).stat().st_mtime
-
-
-def newest_header(paths: Iterable[Path]) -> Dataset:
-    for path in sorted(paths, key=stored_at, reverse=True):
-        for header in read_headers([path])[0]:
-            return header
-    raise NotAnalysableError("None of its files can be read.")
 
 
 def integer(header: Dataset, keyword: str) -> int | None:

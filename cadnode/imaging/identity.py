@@ -1,10 +1,10 @@
 """Whose images these are, read the same way wherever it matters."""
 
-import hashlib
-from collections.abc import Iterable
 from datetime import date
 
 from pydicom import Dataset
+
+from cadnode.domain.identity import Identity
 
 IDENTITY = (
     "StudyInstanceUID",
@@ -23,19 +23,8 @@ def text(header: Dataset, keyword: str) -> str:
     return "" if value is None else str(value).strip()
 
 
-def digest(parts: Iterable[str]) -> str:
-    return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:32]
-
-
-def identity(header: Dataset) -> tuple[str, ...]:
-    """Everything whose correction calls for a new result."""
-    return tuple(text(header, keyword).rstrip("^=") for keyword in IDENTITY)
-
-
-def study_key(header: Dataset) -> str:
-    """Names one patient's part of a study. It is safe as a file name and shows no identity."""
-    study_uid, patient_id, issuer, name, birth_date, *_ = identity(header)
-    return digest((study_uid, patient_id, issuer) if patient_id else (study_uid, name, birth_date))
+def identity(header: Dataset) -> Identity:
+    return Identity(*(text(header, keyword).rstrip("^=") for keyword in IDENTITY))
 
 
 def not_the_same_patient(a: Dataset, b: Dataset) -> str | None:

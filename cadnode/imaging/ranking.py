@@ -54,12 +54,13 @@ def gather_stacks(headers: list[Dataset]) -> tuple[list[Stack], list[PassedOver]
         except NotAnalysableError as error:
             passed.append(passed_over(header, error))
     stacks = [stack for frames in series.values() for stack in split_into_stacks(frames)]
-    return stacks, list(dict.fromkeys(passed))
+    return sorted(stacks, key=lambda stack: stack.frames[0].uid), list(dict.fromkeys(passed))
 
 
 def rank_stacks(
     stacks: list[Stack], rules: SeriesRules, prefers: Sequence[SeriesTrait] = ()
 ) -> tuple[list[Stack], list[PassedOver]]:
+    """Of equals, the one that was given first goes first."""
     suitable, passed = [], []
     # The longest first, so that the reason that matters most heads the list.
     for stack in sorted(stacks, key=lambda stack: -len(stack.frames)):
@@ -71,7 +72,7 @@ def rank_stacks(
 
     def preference(stack: Stack) -> tuple[object, ...]:
         length = round(np.ptp(stack.heights_mm) / 20)
-        return *rank(stack, rules, prefers), -length, stack.frames[0].uid
+        return *rank(stack, rules, prefers), -length, stacks.index(stack)
 
     return sorted(suitable, key=preference), passed
 

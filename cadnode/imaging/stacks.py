@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, combinations
 
 import numpy as np
 from pydicom import Dataset
@@ -90,7 +90,8 @@ class Stack:
 
     def check(self) -> None:
         """Raises NotAnalysableError unless the frames make one volume of one patient."""
-        if len({identity(frame.header) for frame in self.frames}) > 1:
+        identities = {identity(frame.header) for frame in self.frames}
+        if any(a.hashed().contradicts(b) for a, b in combinations(identities, 2)):
             raise IncompleteError(
                 "Its images disagree about the patient or the order; re-send the whole study."
             )

@@ -2,28 +2,38 @@
 
 import os
 import re
+import threading
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
+import xxhash
+
 from cadnode.config import Destination
-from cadnode.domain.jobs import DicomObject
+from cadnode.domain.artefacts import Artefact
 from cadnode.durable import make_folder, write_durably
 from cadnode.errors import UnreachableError, describe
 from cadnode.network import peer, stow
+from cadnode.network.deadline import Deadline
 
 
 def sending(
-    destination: Destination, own_title: str, study_uid: str, objects: Collection[DicomObject]
-) -> AbstractContextManager[Callable[[DicomObject], None]]:
-    """Gives a function that raises RefusedError or UnreachableError unless the object was taken."""
+    destination: Destination,
+    own_title: str,
+    study_uid: str,
+    artefacts: Collection[Artefact],
+    stopping: threading.Event | None = None,
+) -> AbstractContextManager[Callable[[Artefact], None]]:
+    """Gives a function that raises RefusedError or UnreachableError unless its file was taken."""
     if destination.folder:
         name = study_uid if re.fullmatch(r"\d[\d.]*", study_uid) else "invalid-uid"
         return nullcontext(partial(_write, destination.folder / name))
+    deadline = Deadline(destination.timeout_seconds, stopping)
     if destination.url:
-        return stow.storing(destination)
-    return peer.storing(destination, own_title, {each.reference.class_uid for each in objects})
+        return nullcontext(partial(stow.store, destination, deadline))
+    classes = {each.label.reference.class_uid for each in artefacts if each.label.reference}
+    return peer.storing(destination, own_title, classes, deadline)
 
 
 def check(destination: Destination, own_title: str) -> None:
@@ -43,11 +53,11 @@ def writable_part(folder: Path) -> Path:
     return nearest
 
 
-def _write(folder: Path, made: DicomObject) -> None:
+def _write(folder: Path, artefact: Artefact) -> None:
+    name, reference = Path(artefact.label.file_name), artefact.label.reference
+    unique = reference.instance_uid if reference else xxhash.xxh3_64_hexdigest(artefact.content)
     try:
         make_folder(folder)
-        write_durably(
-            folder / f"{Path(made.file_name).stem}-{made.reference.instance_uid}.dcm", made.content
-        )
+        write_durably(folder / f"{name.stem}-{unique}{name.suffix}", artefact.content)
     except OSError as error:
         raise UnreachableError(f"Cannot write in {folder.parent}: {describe(error)}") from error

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from io import BytesIO
 from typing import Any
 
@@ -12,8 +12,9 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
 from cadnode.config import Peer
-from cadnode.domain.jobs import DicomObject
-from cadnode.errors import RefusedError, UnreachableError, describe
+from cadnode.domain.artefacts import Artefact
+from cadnode.errors import NoAnswerError, RefusedError, UnreachableError, describe
+from cadnode.network.deadline import Deadline
 from cadnode.network.syntaxes import PLAIN, VERIFICATION
 from cadnode.network.tls import tls_context
 from cadnode.network.transport import RequestorMessages
@@ -24,26 +25,45 @@ def associated(
     peer: Peer,
     own_title: str,
     contexts: Sequence[PresentationContext],
+    deadline: Deadline,
     handlers: Sequence[Any] = (),
     needs: str | None = None,
     **options: Any,
 ) -> Iterator[Association]:
+    with ExitStack() as watched:
+
+        def on_connect(event: evt.Event) -> None:
+            assert event.assoc.dul.socket and event.assoc.dul.socket.socket
+            connection = event.assoc.dul.socket.socket
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            watched.enter_context(deadline.cutting(connection))
+            event.assoc.dimse = RequestorMessages(event.assoc)
+
+        handlers = [(evt.EVT_CONN_OPEN, on_connect), *handlers]
+        association = _associate(peer, own_title, contexts, handlers, options)
+        try:
+            if needs and needs not in _accepted(association):
+                raise RefusedError(f"It does not offer {uid.UID(needs).name}.")
+            yield association
+        except BaseException:
+            association.abort(block=False)
+            raise
+        association.release()
+
+
+def _associate(
+    peer: Peer,
+    own_title: str,
+    contexts: Sequence[PresentationContext],
+    handlers: list[Any],
+    options: dict[str, Any],
+) -> Association:
     assert peer.host and peer.port and peer.ae_title
     ae = AE(own_title)
     ae.connection_timeout = ae.acse_timeout = ae.dimse_timeout = ae.network_timeout = (
         peer.timeout_seconds
     )
-    where, connected = f"{peer.ae_title} at {peer.host}:{peer.port}", []
-
-    def on_connect(event: evt.Event) -> None:
-        assert event.assoc.dul.socket and event.assoc.dul.socket.socket
-        connection = event.assoc.dul.socket.socket
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        # Without it, a peer that stops reading would block the write for good.
-        connection.settimeout(peer.timeout_seconds)
-        event.assoc.dimse = RequestorMessages(event.assoc)
-        connected.append(True)
-
+    where, connected = f"{peer.ae_title} at {peer.host}:{peer.port}", list[evt.Event]()
     try:
         association = ae.associate(
             peer.host,
@@ -52,7 +72,7 @@ def associated(
             [build_context(VERIFICATION), *contexts],
             peer.ae_title,
             tls_args=(tls_context(peer.tls, server=False), peer.host) if peer.tls else None,
-            evt_handlers=[(evt.EVT_CONN_OPEN, on_connect), *handlers],
+            evt_handlers=[*handlers, (evt.EVT_CONN_OPEN, connected.append)],
             **options,
         )
     except OSError as error:
@@ -69,42 +89,38 @@ def associated(
         )
     if not association.is_established and not association.rejected_contexts:
         raise UnreachableError(f"{where} closed the connection or did not answer.")
-    try:
-        if needs and needs not in {
-            str(context.abstract_syntax) for context in association.accepted_contexts
-        }:
-            raise RefusedError(f"It does not offer {uid.UID(needs).name}.")
-        yield association
-    except BaseException:
-        association.abort(block=False)
-        raise
-    association.release()
+    return association
+
+
+def _accepted(association: Association) -> set[str]:
+    return {str(context.abstract_syntax) for context in association.accepted_contexts}
 
 
 def echo(peer: Peer, own_title: str) -> None:
-    with associated(peer, own_title, [], needs=VERIFICATION) as association:
+    deadline = Deadline(peer.timeout_seconds)
+    with associated(peer, own_title, [], deadline, needs=VERIFICATION) as association:
         check_status(association.send_c_echo(), "C-ECHO")
 
 
 @contextmanager
 def storing(
-    peer: Peer, own_title: str, classes: set[str]
-) -> Iterator[Callable[[DicomObject], None]]:
-    with associated(
-        peer, own_title, [build_context(each, [*PLAIN]) for each in sorted(classes)]
-    ) as association:
+    peer: Peer, own_title: str, classes: set[str], deadline: Deadline
+) -> Iterator[Callable[[Artefact], None]]:
+    contexts = [build_context(each, [*PLAIN]) for each in sorted(classes)]
+    with associated(peer, own_title, contexts, deadline) as association:
 
-        def send(made: DicomObject) -> None:
-            name = uid.UID(made.reference.class_uid).name.removesuffix(" Storage")
-            if made.reference.class_uid not in {
-                str(c.abstract_syntax) for c in association.accepted_contexts
-            }:
+        def send(artefact: Artefact) -> None:
+            if not (reference := artefact.label.reference):
+                raise RefusedError(f"It takes only DICOM, not {artefact.media_type}.")
+            name = uid.UID(reference.class_uid).name.removesuffix(" Storage")
+            if reference.class_uid not in _accepted(association):
                 raise RefusedError(
                     f"It does not accept {name}; enable that there, "
                     "or change this destination's objects."
                 )
+            deadline.renew()
             check_status(
-                association.send_c_store(dcmread(BytesIO(made.content)))
+                association.send_c_store(dcmread(BytesIO(artefact.content)))
                 if association.is_established
                 else Dataset(),
                 name,
@@ -115,6 +131,6 @@ def storing(
 
 def check_status(status: Dataset, what: str) -> None:
     if "Status" not in status:
-        raise RefusedError(f"It aborted or did not answer in time ({what}).")
+        raise NoAnswerError(f"It aborted or did not answer in time ({what}).")
     if code_to_category(status.Status) not in ("Success", "Warning", "Pending"):
         raise RefusedError(f"It refused {what} with status 0x{status.Status:04X}.")

@@ -1,24 +1,34 @@
 """Finding and retrieving a patient's earlier CT, with the Study Root models (PS3.4 C.6.2)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from pydicom import Dataset, uid
-from pynetdicom import build_context, build_role, evt
+from pynetdicom import Association, build_context, build_role, evt
+from pynetdicom.presentation import PresentationContext
 
 from cadnode.config import Priors
 from cadnode.errors import RefusedError
+from cadnode.network.deadline import Deadline
 from cadnode.network.incoming import Incoming, read_request
 from cadnode.network.peer import associated, check_status
 from cadnode.network.syntaxes import LOSSLESS, MAYBE_LOSSY, PLAIN
 
 FIND, MOVE, GET = (f"1.2.840.10008.5.1.4.1.2.2.{n}" for n in (1, 2, 3))
 MAX_ANSWERS = 1000
+# A study waits for these, so a PACS that is mute must show as such early.
+ASSOCIATE_SECONDS, FIND_SECONDS = 10, 30
+SOME_FAILED = 0xB000
 
 
-def find(pacs: Priors, own_title: str, level: str, **keys: str) -> list[Dataset]:
+def find(
+    pacs: Priors, own_title: str, deadline: Deadline, level: str, **keys: str
+) -> list[Dataset]:
     """An empty value asks for that attribute."""
     answers = []
-    with associated(pacs, own_title, [build_context(FIND, [*PLAIN])], needs=FIND) as association:
+    with _associated(pacs, own_title, deadline, FIND) as association:
+        association.dimse_timeout = deadline.at_most(FIND_SECONDS)
         for status, answer in association.send_c_find(_query(level, keys), FIND):
             check_status(status, "C-FIND")
             answers += [answer] if answer else []
@@ -27,14 +37,22 @@ def find(pacs: Priors, own_title: str, level: str, **keys: str) -> list[Dataset]
     return answers
 
 
+def probe(pacs: Priors, own_title: str, deadline: Deadline) -> None:
+    """Asks for a patient who cannot exist. A PACS may echo to a title that it will not serve."""
+    find(pacs, own_title, deadline, "STUDY", PatientID="CADNODE-CHECK", StudyInstanceUID="")
+    with _associated(pacs, own_title, deadline, _model(pacs)):
+        pass
+
+
 def retrieve(
     pacs: Priors,
     own_title: str,
+    deadline: Deadline,
     classes: tuple[uid.UID, ...],
     keep: Callable[[Incoming], None],
     **keys: str,
 ) -> None:
-    """One series.
+    """One series, whole.
 
     C-GET hands each image to `keep`; after a C-MOVE they have gone to the listener.
     """
@@ -43,20 +61,16 @@ def retrieve(
         keep(read_request(event))
         return 0
 
-    model = GET if pacs.retrieve == "get" else MOVE
-    contexts, roles = [build_context(model, [*PLAIN])], []
-    if model == GET:
-        contexts += [
-            build_context(each, syntax) for each in classes for syntax in (*LOSSLESS, *MAYBE_LOSSY)
-        ]
-        roles = [build_role(each, scp_role=True) for each in classes]
-    with associated(
+    model, service = _model(pacs), f"C-{pacs.retrieve.upper()}"
+    stored = classes if model == GET else ()
+    with _associated(
         pacs,
         own_title,
-        contexts,
-        [(evt.EVT_C_STORE, on_store)],
-        needs=model,
-        ext_neg=roles,
+        deadline,
+        model,
+        [build_context(each, syntax) for each in stored for syntax in (*LOSSLESS, *MAYBE_LOSSY)],
+        handlers=[(evt.EVT_C_STORE, on_store)],
+        ext_neg=[build_role(each, scp_role=True) for each in stored],
         max_pdu=0,
     ) as association:
         query = _query("SERIES", keys)
@@ -65,7 +79,32 @@ def retrieve(
             if model == GET
             else association.send_c_move(query, pacs.move_to, MOVE)
         ):
-            check_status(status, f"C-{pacs.retrieve.upper()}")
+            check_status(status, service)
+            failed = status.get("NumberOfFailedSuboperations")
+            if failed or (status.Status == SOME_FAILED and failed is None):
+                raise RefusedError(
+                    f"It failed to send {failed or 'some'} of the images ({service})."
+                )
+
+
+def _model(pacs: Priors) -> str:
+    return GET if pacs.retrieve == "get" else MOVE
+
+
+@contextmanager
+def _associated(
+    pacs: Priors,
+    own_title: str,
+    deadline: Deadline,
+    model: str,
+    contexts: Sequence[PresentationContext] = (),
+    **options: Any,
+) -> Iterator[Association]:
+    brisk = pacs.model_copy(update={"timeout_seconds": deadline.at_most(ASSOCIATE_SECONDS)})
+    offered = [build_context(model, [*PLAIN]), *contexts]
+    with associated(brisk, own_title, offered, deadline, needs=model, **options) as association:
+        association.dimse_timeout = association.network_timeout = pacs.timeout_seconds
+        yield association
 
 
 def _query(level: str, keys: dict[str, str]) -> Dataset:

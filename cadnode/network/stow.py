@@ -1,86 +1,108 @@
 """Storing over DICOMweb (STOW-RS, PS3.18 10.5)."""
 
+import json
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
-
-import requests
+from xml.etree import ElementTree
 
 from cadnode.config import Destination
-from cadnode.domain.jobs import DicomObject
-from cadnode.errors import RefusedError, UnreachableError
+from cadnode.domain.artefacts import Artefact
+from cadnode.errors import RefusedError
+from cadnode.network.deadline import Deadline
+from cadnode.network.http import Reply, request
 
-FAILED_SOP_SEQUENCE = "00081198"
+REFERENCED_SOPS, FAILED_SOPS = "00081199", "00081198"
+INSTANCE_UID, FAILURE_REASON = "00081155", "00081197"
+# Duplicate SOP Instance (PS3.7 C.5.8), and the code that Azure's service gives for the same.
+ALREADY_STORED = {str(0x0111), str(0xB00E)}
+# A data set, as lists of values by tag. A sequence's values are data sets.
+Attributes = dict[str, list[Any]]
 
 
-@contextmanager
-def storing(destination: Destination) -> Iterator[Callable[[DicomObject], None]]:
-    with requests.Session() as session:
-
-        def send(made: DicomObject) -> None:
-            boundary = uuid.uuid4().hex
-            body = b"--%b\r\nContent-Type: application/dicom\r\n\r\n%b\r\n--%b--\r\n" % (
-                boundary.encode(),
-                made.content,
-                boundary.encode(),
-            )
-            kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
-            response = _request(session, destination, "POST", {"Content-Type": kind}, data=body)
-            if response.status_code not in (200, 202) or _lists_failures(response):
-                raise RefusedError(
-                    f"It did not store a {made.kind} object (HTTP {response.status_code})."
-                )
-
-        yield send
+def store(destination: Destination, deadline: Deadline, artefact: Artefact) -> None:
+    if not (reference := artefact.label.reference):
+        raise RefusedError(f"It takes only DICOM, not {artefact.media_type}.")
+    boundary = uuid.uuid4().hex
+    body = b"--%b\r\nContent-Type: application/dicom\r\n\r\n%b\r\n--%b--\r\n" % (
+        boundary.encode(),
+        artefact.content,
+        boundary.encode(),
+    )
+    kind = f'multipart/related; type="application/dicom"; boundary={boundary}'
+    deadline.renew()
+    reply = _ask(destination, deadline, "POST", "", {"Content-Type": kind}, body)
+    if not _is_stored(reply, reference.instance_uid):
+        but = ", but its answer does not list it as stored" * (reply.status in (200, 202))
+        raise RefusedError(
+            f"It did not store a {artefact.label.kind} object (HTTP {reply.status}{but})."
+        )
 
 
 def probe(destination: Destination) -> None:
     """Searches for a study that cannot exist. A server that only stores may refuse that."""
-    with requests.Session() as session:
-        response = _request(session, destination, "GET", {}, params={"StudyInstanceUID": "2.25.0"})
-    if response.status_code not in (200, 204, 405, 501):
-        raise RefusedError(f"It answered HTTP {response.status_code}; check the url and headers.")
+    deadline = Deadline(destination.timeout_seconds)
+    reply = _ask(destination, deadline, "GET", "?StudyInstanceUID=2.25.0", {})
+    if reply.status not in (200, 204, 405, 501):
+        raise RefusedError(f"It answered HTTP {reply.status}; check the url and headers.")
 
 
-def _request(
-    session: requests.Session,
+def _ask(
     destination: Destination,
+    deadline: Deadline,
     method: str,
+    query: str,
     headers: dict[str, str],
-    **options: Any,
-) -> requests.Response:
+    body: bytes | None = None,
+) -> Reply:
     assert destination.url
-    # Neither a proxy from the environment nor a redirect may take results anywhere else.
-    session.trust_env = False
-    if tls := destination.tls:
-        session.verify = str(tls.ca)
-        session.cert = (
-            (str(tls.certificate), str(tls.key or tls.certificate)) if tls.certificate else None
-        )
-    secrets = {name: value.get_secret_value() for name, value in destination.headers.items()}
-    try:
-        return session.request(
-            method,
-            f"{str(destination.url).rstrip('/').removesuffix('/studies')}/studies",
-            headers={"Accept": "application/dicom+json", **secrets, **headers},
-            timeout=destination.timeout_seconds,
-            allow_redirects=False,
-            **options,
-        )
-    except OSError as error:
-        raise UnreachableError(
-            f"Cannot reach {destination.url.host}:{destination.url.port} ({type(error).__name__})."
-        ) from error
+    path = (destination.url.path or "").rstrip("/").removesuffix("/studies")
+    headers = {"Accept": "application/dicom+json", **headers}
+    return request(destination, deadline, method, f"{path}/studies{query}", headers, body)
 
 
-def _lists_failures(response: requests.Response) -> bool:
-    """A login page answers 200 too, so anything but an empty or a DICOM answer counts
-    as failure.
-    """
-    if "xml" in response.headers.get("Content-Type", ""):
-        return FAILED_SOP_SEQUENCE in response.text and response.status_code != 200
-    try:
-        return bool(response.content and response.json().get(FAILED_SOP_SEQUENCE, {}).get("Value"))
-    except (ValueError, AttributeError):
+def _is_stored(reply: Reply, instance_uid: str) -> bool:
+    """A login page answers 200 too, so the reply must be empty or name the instance."""
+    if reply.status == 200 and reply.body.strip() in (b"", b"{}", b"[]"):
         return True
+    if reply.status not in (200, 202, 409):
+        return False
+    with suppress(ValueError, TypeError, AttributeError, RecursionError, ElementTree.ParseError):
+        answer = _attributes(reply.body)
+        if failed := answer.get(FAILED_SOPS):
+            reasons = {str(reason) for item in failed for reason in item.get(FAILURE_REASON, [0])}
+            return reasons <= ALREADY_STORED
+        listed = (
+            uid for item in answer.get(REFERENCED_SOPS, []) for uid in item.get(INSTANCE_UID, [])
+        )
+        return reply.status != 409 and instance_uid in listed
+    return False
+
+
+def _attributes(body: bytes) -> Attributes:
+    if body.lstrip().startswith(b"<"):
+        return _from_xml(ElementTree.fromstring(body.strip()))
+    answer = json.loads(body)
+    (data_set,) = answer if isinstance(answer, list) else [answer]
+    return _from_json(data_set)
+
+
+def _from_json(data_set: Any) -> Attributes:
+    """PS3.18 F.2."""
+    return {
+        tag: [_from_json(v) if isinstance(v, dict) else v for v in element.get("Value") or []]
+        for tag, element in data_set.items()
+        if isinstance(element, dict)
+    }
+
+
+def _from_xml(data_set: ElementTree.Element) -> Attributes:
+    """PS3.19 A.1."""
+
+    def values(element: ElementTree.Element) -> Iterator[Any]:
+        yield from map(_from_xml, element.findall("{*}Item"))
+        yield from ((value.text or "").strip() for value in element.findall("{*}Value"))
+
+    elements = data_set.findall("{*}DicomAttribute")
+    return {each.get("tag", ""): list(values(each)) for each in elements}

@@ -9,7 +9,8 @@ import numpy as np
 from cadnode.config import Config, Destination
 from cadnode.domain.volume import AIR_HU, UPRIGHT, Grid, Volume
 from cadnode.errors import CadnodeError, describe
-from cadnode.network import destinations, peer
+from cadnode.network import destinations, query
+from cadnode.network.deadline import Deadline
 from cadnode.network.tls import tls_context
 from cadnode.pipeline.models import load_tasks
 from cadnode.state.database import failures_explained, is_set_up, open_database
@@ -82,5 +83,5 @@ def _destination(destination: Destination, config: Config) -> str:
 
 def _priors(config: Config) -> str:
     assert config.priors
-    peer.echo(config.priors, config.listener.ae_title)
-    return "answers"
+    query.probe(config.priors, config.listener.ae_title, Deadline(config.priors.timeout_seconds))
+    return "answers a query"

@@ -17,6 +17,7 @@ from cadnode.errors import CadnodeError
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.frames import read_headers
 from cadnode.imaging.phantom import chest
+from cadnode.network.deadline import Deadline
 from cadnode.network.incoming import Incoming
 from cadnode.network.listener import listening
 from cadnode.network.peer import associated, check_status
@@ -117,8 +118,10 @@ def _phantom_files(folder: Path) -> Iterable[Path]:
 
 
 def _send(node: Peer, paths: Sequence[str], kinds: set[tuple[str, str]]) -> None:
-    with associated(node, PACS, [build_context(*kind) for kind in kinds]) as association:
+    deadline = Deadline(node.timeout_seconds)
+    with associated(node, PACS, [build_context(*kind) for kind in kinds], deadline) as association:
         for path in paths:
+            deadline.renew()
             try:
                 check_status(association.send_c_store(path), path)
             except ValueError as error:

@@ -1,10 +1,9 @@
 """Storing images as they come, and noticing when a study has gone quiet."""
 
-import re
-import shutil
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from sqlalchemy import Engine
@@ -12,24 +11,26 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cadnode import PRODUCT
 from cadnode.config import Config, Sender
-from cadnode.domain.jobs import ENDED, State
+from cadnode.domain.identity import Identity, digest
 from cadnode.durable import make_folder, write_durably
-from cadnode.errors import CadnodeError, NoRoomError
+from cadnode.errors import CadnodeError, NoRoomError, describe
 from cadnode.imaging.frames import CT_CLASSES
-from cadnode.imaging.identity import digest, study_key, text
+from cadnode.imaging.identity import identity, text
 from cadnode.network.incoming import Incoming
 from cadnode.node.metrics import Metrics
 from cadnode.node.priors import keep_prior
-from cadnode.state import expiry, studies
+from cadnode.state import studies
 from cadnode.state.spool import Spool
-
-SECONDS_A_DAY = 86_400
 
 
 @dataclass
-class Arrival:
+class Receiving:
+    key: str
     last_image_at: float
     associations: set[threading.Thread] = field(default_factory=set)
+    # What SQL has been told: each series' latest identity, and who has sent under which.
+    series: dict[str, Identity] = field(default_factory=dict)
+    senders: set[tuple[str, Identity]] = field(default_factory=set)
 
 
 class Intake:
@@ -48,7 +49,11 @@ class Intake:
         self.config, self.engine, self.metrics, self.clock = config, engine, metrics, clock
         self.spool = Spool(config.data_dir)
         self._lock = threading.Lock()
-        self._arrivals = {key: Arrival(clock()) for key in studies.recover(engine)}
+        self._receiving = {
+            study_uid: Receiving(key, clock()) for study_uid, key in studies.recover(engine).items()
+        }
+        # The size of an image that could not be written, until one has been.
+        self._unwritten_bytes = 0
 
     def receive(self, image: Incoming, sender: Sender, association: threading.Thread) -> None:
         header = image.header
@@ -62,59 +67,71 @@ class Intake:
             keep_prior(self.spool, image)
             self.metrics.images.labels("prior").inc()
             return
-        if not (study_uid := text(header, "StudyInstanceUID")):
+        if not (whose := identity(header)).study_uid:
             raise CadnodeError("The image has no Study Instance UID.")
-        if self.spool.free_gb() < self.config.intake.min_free_gb:
+        if self.spool.is_short_of(self.config.intake.min_free_gb):
             raise NoRoomError("Less than intake.min_free_gb of the disk is free.")
-        key = study_key(header)
-        with self._lock:
-            if key not in self._arrivals:
-                try:
-                    studies.arrive(
-                        self.engine,
-                        key,
-                        re.sub(r"[^!-~]", "?", study_uid)[:64],
-                        sender.ae_title,
-                        sender.priority,
-                    )
-                except SQLAlchemyError as error:
-                    raise NoRoomError("The node's database cannot be written.") from error
-                self._arrivals[key] = Arrival(self.clock())
-            arrival = self._arrivals[key]
-            arrival.associations.add(association)
-            arrival.last_image_at = self.clock()
-            make_folder(self.spool.folder(key))
+        series_uid = text(header, "SeriesInstanceUID")
         # Of other images, one header a series is enough to report that they are not CT.
-        name = digest([text(header, "SOPInstanceUID" if is_ct else "SeriesInstanceUID")])
-        write_durably(self.spool.folder(key) / f"{name}.dcm", *image.parts[: 3 if is_ct else 2])
-        arrival.last_image_at = self.clock()
+        name = digest([text(header, "SOPInstanceUID") if is_ct else series_uid])
+        parts = image.parts[1 : 3 if is_ct else 2]
+        try:
+            study = self._arrive(whose, series_uid, sender, association)
+            self.spool.store(study.key, name, image.parts[0], *parts)
+        except OSError:
+            self._unwritten_bytes = sum(map(len, parts))
+            raise
+        study.last_image_at, self._unwritten_bytes = self.clock(), 0
         self.metrics.images.labels("stored" if is_ct else "dropped").inc()
+
+    def _arrive(
+        self, whose: Identity, series_uid: str, sender: Sender, association: threading.Thread
+    ) -> Receiving:
+        study_uid, origin = studies.printable(whose.study_uid), (sender.ae_title, whose)
+        with self._lock:
+            study = self._receiving.get(study_uid)
+            if not study or study.series.get(series_uid) != whose or origin not in study.senders:
+                try:
+                    key = studies.arrive(
+                        self.engine, whose, series_uid, sender.ae_title, sender.priority
+                    )
+                except (SQLAlchemyError, CadnodeError) as error:
+                    raise NoRoomError("The node's database cannot be written.") from error
+                study = self._receiving.setdefault(study_uid, Receiving(key, self.clock()))
+                study.series[series_uid] = whose
+                study.senders.add(origin)
+            study.associations.add(association)
+            study.last_image_at = self.clock()
+            make_folder(self.spool.folder(study.key))
+        return study
 
     def settle(self) -> bool:
         """Queues the studies that have gone quiet, and says whether there were any."""
         quiet_seconds, settled = self.config.intake.quiet_seconds, False
         with self._lock:
-            for key, arrival in list(self._arrivals.items()):
-                arrival.associations = {each for each in arrival.associations if each.is_alive()}
+            for study_uid, study in list(self._receiving.items()):
+                study.associations = {each for each in study.associations if each.is_alive()}
                 # An open association holds its study, but not for ever: some are never closed.
-                held_seconds = self.config.listener.timeout_seconds if arrival.associations else 0
-                if self.clock() - arrival.last_image_at >= quiet_seconds + held_seconds:
-                    studies.settle(self.engine, key, len(self.spool.files(key)))
-                    del self._arrivals[key]
+                held_seconds = self.config.listener.timeout_seconds if study.associations else 0
+                if self.clock() - study.last_image_at >= quiet_seconds + held_seconds:
+                    studies.settle(self.engine, study.key, len(self.spool.files(study.key)))
+                    del self._receiving[study_uid]
                     settled = True
         return settled
 
-    def clean_up(self) -> None:
-        """Deletes what has expired and, while the disk is nearly full, the oldest
-        delivered studies.
-        """
-        kept_from = time.time() - self.config.retention.keep_days * SECONDS_A_DAY
-        while True:
-            key = expiry.oldest(self.engine, ENDED, kept_from)
-            if not key and self.spool.free_gb() < 2 * self.config.intake.min_free_gb:
-                key = expiry.oldest(self.engine, [State.DELIVERED], time.time())
-            if not key:
-                return
-            with self._lock:
-                trash = expiry.expire(self.engine, self.spool, key)
-            shutil.rmtree(trash)
+    def check_spool(self) -> None:
+        """Raises for as long as a write like the last one that failed still does."""
+        if size := self._unwritten_bytes:
+            trial = self.spool.folder("trial")
+            try:
+                write_durably(trial, bytes(size))
+            except OSError as error:
+                raise CadnodeError(f"Images cannot be stored: {describe(error)}") from error
+            trial.unlink()
+            self._unwritten_bytes = 0
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """No study can begin to arrive meanwhile."""
+        with self._lock:
+            yield

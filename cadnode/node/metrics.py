@@ -1,6 +1,6 @@
 """The node's counters. No label holds anything from an image."""
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 
 class Metrics:
@@ -18,6 +18,15 @@ class Metrics:
             "cadnode_deliveries",
             "Attempts to send an object.",
             ["destination", "fate"],
+            registry=registry,
+        )
+        self.prior_searches = Counter(
+            "cadnode_prior_searches", "Searches for an earlier scan.", ["fate"], registry=registry
+        )
+        self.priors_up = Gauge(
+            "cadnode_priors_up",
+            "Whether the source of priors works.",
+            ["source"],
             registry=registry,
         )
         self.seconds = Histogram(

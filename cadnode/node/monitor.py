@@ -36,10 +36,10 @@ class Levels(Collector):
         )
         ages = GaugeMetricFamily(
             "cadnode_oldest_study_seconds",
-            "The longest that a study has stood still.",
+            "The longest that a study has been in its state.",
             labels=["state"],
         )
-        with suppress(SQLAlchemyError):
+        with suppress(SQLAlchemyError, CadnodeError):
             for state, (count, since) in backlog(self.engine).items():
                 counts.add_metric([state], count)
                 ages.add_metric([state], time.time() - since if since else 0)

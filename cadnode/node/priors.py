@@ -2,24 +2,30 @@
 
 import re
 import shutil
-from collections.abc import Generator
-from contextlib import suppress
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from pydicom import Dataset
 
-from cadnode.config import Config, Priors
-from cadnode.errors import CadnodeError, RefusedError
+from cadnode.config import Config
+from cadnode.domain.identity import digest
+from cadnode.domain.jobs import PriorsFailure
+from cadnode.errors import CadnodeError, RefusedError, UnreachableError
 from cadnode.imaging.frames import CT_CLASSES, integer
-from cadnode.imaging.identity import digest, moment, not_the_same_patient, text
+from cadnode.imaging.identity import moment, not_the_same_patient, text
+from cadnode.network.deadline import Deadline
 from cadnode.network.incoming import Incoming
-from cadnode.network.query import find, retrieve
+from cadnode.network.query import ASSOCIATE_SECONDS, find, retrieve
 from cadnode.state.spool import Spool
 
-MAX_STUDIES, MAX_SERIES = 4, 3
+# Only what turns out to be a scan counts: both keys that could tell beforehand are optional.
+MAX_STUDIES, MAX_SERIES = 12, 3
 # Scouts, bolus tracking and dose pages; a multi-frame series is one instance.
 TOO_FEW = range(2, 10)
+MULTI_FRAME_BYTES = 4_000_000
 # These are not worth fetching. What any other series shows is decided from its images.
 ELSEWHERE = re.compile("HEAD|BRAIN|SKULL|SINUS|ORBIT|KNEE|ANKLE|FOOT|HAND|WRIST|ELBOW|HIP|PELVIS")
 IDENTITY = dict.fromkeys(
@@ -27,32 +33,127 @@ IDENTITY = dict.fromkeys(
 )
 
 
-def earlier_series(config: Config, header: Dataset) -> Generator[list[Path]]:
-    """Each series' files, which last until the next is asked for.
+def overrun(seconds: float) -> str:
+    return f"Fetching and matching the earlier scan took more than {seconds:g} s."
 
-    The latest study and its longest series come first.
-    """
-    pacs, own_title, spool = config.priors, config.listener.ae_title, Spool(config.data_dir)
-    assert pacs
-    try:
-        for study_uid in _earlier_studies(pacs, own_title, header)[:MAX_STUDIES]:
-            for series_uid in _series(pacs, own_title, study_uid)[:MAX_SERIES]:
-                folder = spool.prior_folder(series_uid)
-                folder.mkdir(parents=True)
-                try:
-                    retrieve(
-                        pacs,
-                        own_title,
-                        CT_CLASSES,
-                        partial(keep_prior, spool),
-                        StudyInstanceUID=study_uid,
-                        SeriesInstanceUID=series_uid,
-                    )
-                    yield sorted(folder.iterdir())
-                finally:
-                    shutil.rmtree(folder, ignore_errors=True)
-    except RefusedError as error:
-        raise CadnodeError(f"{pacs.ae_title} did not give the earlier scan. {error}") from error
+
+class PriorSearch:
+    def __init__(self, config: Config) -> None:
+        assert config.priors
+        self.pacs, self.own_title = config.priors, config.listener.ae_title
+        self.spool, self.deadline = Spool(config.data_dir), Deadline(self.pacs.timeout_seconds)
+        self.failure: PriorsFailure | None = None
+
+    def series(self, header: Dataset) -> Generator[list[Path]]:
+        """Each series' files, which last until the next is asked for.
+
+        The latest study and its longest series come first. What the PACS refuses is passed over,
+        and raised at the end: there may have been an earlier scan.
+        """
+        scans = 0
+        for study_uid in self._studies(header):
+            if scans == MAX_STUDIES:
+                raise CadnodeError(
+                    f"None of the patient's latest {MAX_STUDIES} CTs shows this body part; "
+                    "older ones were not tried."
+                )
+            scans += bool((yield from self._study(study_uid)))
+        if self.failure:
+            raise CadnodeError(self.failure.reason)
+
+    def _study(self, study_uid: str) -> Generator[list[Path], None, int]:
+        fetched = 0
+        for series_uid in self._series(study_uid):
+            if fetched == MAX_SERIES:
+                break
+            folder = self.spool.prior_folder(series_uid)
+            folder.mkdir(parents=True)
+            try:
+                if files := self._retrieve(study_uid, series_uid, folder):
+                    fetched += len(files) >= TOO_FEW.stop or _is_large(files[0])
+                    yield files
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+        return fetched
+
+    def _retrieve(self, study_uid: str, series_uid: str, folder: Path) -> list[Path]:
+        with self._asking(retrieving=True):
+            retrieve(
+                self.pacs,
+                self.own_title,
+                self.deadline,
+                CT_CLASSES,
+                partial(keep_prior, self.spool),
+                StudyInstanceUID=study_uid,
+                SeriesInstanceUID=series_uid,
+            )
+            if files := sorted(folder.iterdir()):
+                return files
+            raise RefusedError("It reported success, but no image came.")
+        return []
+
+    def _find(self, level: str, **keys: str) -> list[Dataset]:
+        with self._asking(retrieving=False):
+            return find(self.pacs, self.own_title, self.deadline, level, **keys)
+        return []
+
+    @contextmanager
+    def _asking(self, *, retrieving: bool) -> Iterator[None]:
+        """Swallows a prompt refusal. Any other failure ends the search."""
+        if self.deadline.passed:
+            raise CadnodeError(overrun(self.deadline.seconds))
+        is_slow = stopwatch(self.deadline.seconds)
+        try:
+            yield
+        except (RefusedError, UnreachableError) as error:
+            reason = f"{self.pacs.ae_title} did not give the earlier scan. {error}"
+            if self.deadline.passed:
+                reason = overrun(self.deadline.seconds)
+            self.failure = PriorsFailure(reason, is_slow(), retrieving)
+            if self.deadline.passed or self.failure.slow or isinstance(error, UnreachableError):
+                raise CadnodeError(reason) from error
+
+    def _studies(self, header: Dataset) -> list[str]:
+        if not (patient_id := text(header, "PatientID")):
+            raise CadnodeError("The study has no patient ID.")
+        if not (now := moment(header)):
+            raise CadnodeError("The study has no date.")
+        # C-FIND cannot escape a wildcard. "?" matches the character itself, and the answers are
+        # checked.
+        keys = {
+            "PatientID": patient_id.replace("*", "?"),
+            "StudyDate": f"-{now[:8]}",
+            "ModalitiesInStudy": "CT",
+        }
+        earlier = [
+            (moment(study), text(study, "StudyInstanceUID"))
+            for study in self._find("STUDY", **IDENTITY, **keys)
+            if not not_the_same_patient(header, study)
+            and "" < moment(study) < now
+            and _may_be_ct(study, "ModalitiesInStudy")
+        ]
+        own = ("", text(header, "StudyInstanceUID"))
+        return [uid for _, uid in sorted(earlier, reverse=True) if uid not in own]
+
+    def _series(self, study_uid: str) -> list[str]:
+        count = "NumberOfSeriesRelatedInstances"
+        wanted = dict.fromkeys(("SeriesInstanceUID", "BodyPartExamined", count), "")
+        counts = {
+            text(series, "SeriesInstanceUID"): integer(series, count) or 0
+            for series in self._find("SERIES", StudyInstanceUID=study_uid, Modality="CT", **wanted)
+            if _may_be_ct(series, "Modality")
+            and not ELSEWHERE.fullmatch(text(series, "BodyPartExamined"))
+        }
+        return sorted(
+            (uid for uid, count in counts.items() if uid and count not in TOO_FEW),
+            key=lambda uid: -counts[uid],
+        )
+
+
+def stopwatch(limit_seconds: float) -> Callable[[], bool]:
+    """Says whether a request has by now taken as long as one that is never answered."""
+    started = time.monotonic()
+    return lambda: time.monotonic() - started > 0.9 * min(ASSOCIATE_SECONDS, limit_seconds)
 
 
 def keep_prior(spool: Spool, image: Incoming) -> None:
@@ -66,42 +167,9 @@ def keep_prior(spool: Spool, image: Incoming) -> None:
             )
 
 
-def _earlier_studies(pacs: Priors, own_title: str, header: Dataset) -> list[str]:
-    if not (patient_id := text(header, "PatientID")):
-        raise CadnodeError("The study has no patient ID.")
-    if not (now := moment(header)):
-        raise CadnodeError("The study has no date.")
-    # C-FIND cannot escape a wildcard. "?" matches the character itself, and the answers are
-    # checked.
-    keys = {
-        "PatientID": patient_id.replace("*", "?"),
-        "StudyDate": f"-{now[:8]}",
-        "ModalitiesInStudy": "CT",
-    }
-    earlier = [
-        (moment(study), text(study, "StudyInstanceUID"))
-        for study in find(pacs, own_title, "STUDY", **IDENTITY, **keys)
-        if not not_the_same_patient(header, study) and "" < moment(study) < now
-    ]
-    return [
-        uid
-        for _, uid in sorted(earlier, reverse=True)
-        if uid not in ("", text(header, "StudyInstanceUID"))
-    ]
+def _may_be_ct(answer: Dataset, keyword: str) -> bool:
+    return not answer.get(keyword) or "CT" in re.findall(r"\w+", text(answer, keyword).upper())
 
 
-def _series(pacs: Priors, own_title: str, study_uid: str) -> list[str]:
-    wanted = dict.fromkeys(
-        ("SeriesInstanceUID", "BodyPartExamined", "NumberOfSeriesRelatedInstances"), ""
-    )
-    counts = {
-        text(series, "SeriesInstanceUID"): integer(series, "NumberOfSeriesRelatedInstances") or 0
-        for series in find(
-            pacs, own_title, "SERIES", StudyInstanceUID=study_uid, Modality="CT", **wanted
-        )
-        if not ELSEWHERE.fullmatch(text(series, "BodyPartExamined"))
-    }
-    return sorted(
-        (uid for uid, count in counts.items() if uid and count not in TOO_FEW),
-        key=lambda uid: -counts[uid],
-    )
+def _is_large(file: Path) -> bool:
+    return file.stat().st_size > MULTI_FRAME_BYTES

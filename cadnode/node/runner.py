@@ -4,37 +4,50 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
-from cadnode.analysis.task import get_task
 from cadnode.config import Config
-from cadnode.domain.jobs import Job
-from cadnode.errors import IncompleteError, describe
-from cadnode.imaging.frames import newest_header
+from cadnode.domain.jobs import Conclusion, Job, PriorsFailure
+from cadnode.errors import CadnodeError, describe, IncompleteError, NotAnalysableError, OutageError
+from cadnode.node.job import FOLLOW_UP, READING
 from cadnode.node.metrics import Metrics
-from cadnode.node.verdict import Verdict, new_result, old_news
-from cadnode.node.worker import Worker
-from cadnode.pipeline.run import not_analysed
-from cadnode.state import outbox, studies
-from cadnode.state.spool import Spool
+from cadnode.node.prior_source import PriorSource
+from cadnode.node.worker import StageError
+from cadnode.pipeline.run import failure
+from cadnode.state import results, studies
+from cadnode.state.database import failures_explained
 
 log = logging.getLogger(__name__)
-RETRY_SECONDS = 2
+RETRY_SECONDS, OUTAGE_SECONDS = 2, 5
+Record = Callable[[], None]
+
+
+class Concluding(Protocol):
+    def conclude(self, job: Job) -> Conclusion: ...
 
 
 class AnalysisRunner:
     def __init__(
-        self, config: Config, engine: Engine, metrics: Metrics, stopping: threading.Event
+        self,
+        config: Config,
+        engine: Engine,
+        metrics: Metrics,
+        stopping: threading.Event,
+        priors: PriorSource | None = None,
     ) -> None:
-        self.config, self.engine, self.metrics, self.stopping = config, engine, metrics, stopping
-        self.spool = Spool(config.data_dir)
+        self.config, self.engine, self.metrics = config, engine, metrics
+        self.stopping, self.priors = stopping, priors
+        # What keeps every study from being analysed, while it does.
+        self.outage: str | None = None
         self._lock = threading.Lock()
         self._busy: set[str] = set()
 
-    def work(self, worker: Worker) -> bool:
+    def work(self, worker: Concluding) -> bool:
         """Analyses the next study that is due, and says whether there was one."""
         with self._lock:
             if not (job := studies.claim(self.engine, self._busy)):
@@ -47,59 +60,63 @@ class AnalysisRunner:
                 self._busy.remove(job.key)
         return True
 
-    def _attempt(self, worker: Worker, job: Job) -> Callable[[], None]:
+    def _attempt(self, worker: Concluding, job: Job) -> Record:
         """Returns the step that records how it went."""
         postpone = partial(studies.postpone, self.engine, job.key)
-        try:
-            with self.metrics.seconds.time():
-                return partial(self._finish, job, worker.analyse(job))
-        except IncompleteError as error:
-            return partial(
-                postpone,
-                job.settled_at + self.config.intake.patience_seconds,
-                str(error),
-                job.failures,
-            )
-        except Exception as error:  # Whatever it was becomes the study's outcome.
-            reason = f"The analysis failed: {describe(error)}"
-        if self.stopping.is_set():
-            return lambda: None
-        self.metrics.failures.inc()
-        log.error("%s", reason, extra={"study": job.study_uid})
-        if job.failures + 1 < self.config.analysis.attempts:
-            return partial(
-                postpone, time.time() + RETRY_SECONDS * 4**job.failures, reason, job.failures + 1
-            )
-        try:
-            specs = (get_task(name).SPEC for name in self.config.enabled_tasks)
-            report = not_analysed(specs, reason, newest_header(self.spool.files(job.key)))
-            return partial(
-                self._finish, job, old_news(report, job) or new_result(report, job, self.config)
-            )
-        except Exception as error:
-            return partial(
-                studies.abandon,
-                self.engine,
-                job.key,
-                f"{reason} No report could be made: {describe(error)}",
-            )
+        abandon = partial(studies.abandon, self.engine, job.key)
+        if self.priors and (reason := self.priors.why_not_asked):
+            job = _skipping(job, FOLLOW_UP, reason)
+        while not self.stopping.is_set():
+            try:
+                with self.metrics.seconds.time():
+                    return partial(self._finish, job, worker.conclude(job))
+            except IncompleteError as error:
+                due_at = job.settled_at + self.config.intake.patience_seconds
+                return partial(postpone, due_at, str(error), job.failures)
+            except NotAnalysableError as error:
+                return partial(abandon, str(error))
+            except OutageError as error:
+                self.outage = str(error)
+                return partial(postpone, time.time() + OUTAGE_SECONDS, str(error), job.failures)
+            except StageError as error:
+                stage, reason = error.stage, failure(error)
+            if self.stopping.is_set():
+                break
+            self.metrics.failures.inc()
+            log.error("%s", reason, extra={"study": job.study_uid})
+            if stage == FOLLOW_UP and self.priors:
+                self.priors.record(PriorsFailure(reason, slow=True, retrieving=True))
+            elif job.failures + 1 < self.config.analysis.attempts:
+                due_at = time.time() + RETRY_SECONDS * 4**job.failures
+                return partial(postpone, due_at, reason, job.failures + 1)
+            elif stage == READING or stage in job.skipped:
+                return partial(abandon, f"{reason} No report could be made.")
+            # All the rest can still report, so it runs again without that stage.
+            job = _skipping(job, stage, reason)
+        return lambda: None
 
-    def _finish(self, job: Job, verdict: Verdict) -> None:
-        routes = self.config.routes(job.sender)
-        if (
-            outbox.finish(
-                self.engine, job.key, verdict.event, verdict.result, verdict.objects, routes
-            )
-            and verdict.result
-        ):
-            for task, summary in verdict.result.summary.items():
-                self.metrics.outcomes.labels(task, summary["outcome"]).inc()
+    def _finish(self, job: Job, conclusion: Conclusion) -> None:
+        self.outage = None
+        if not results.finish(self.engine, job.key, conclusion, self.config.addresses):
+            return
+        for result in conclusion.results:
+            for task, outcome in result.outcomes.items():
+                self.metrics.outcomes.labels(task, outcome["outcome"]).inc()
+        for each in conclusion.prior_failures if self.priors else ():
+            assert self.priors
+            self.priors.record(each)
 
-    def _retry(self, step: Callable[[], None]) -> None:
+    def _retry(self, record: Record) -> None:
         """Waits out a database that is gone or full: the study would otherwise stay "analysing"."""
         while True:
             try:
-                return step()
-            except SQLAlchemyError:
+                with failures_explained():
+                    return record()
+            except (SQLAlchemyError, CadnodeError) as error:
+                self.outage = describe(error)
                 if self.stopping.wait(RETRY_SECONDS):
                     return None
+
+
+def _skipping(job: Job, stage: str, reason: str) -> Job:
+    return replace(job, skipped={**job.skipped, stage: reason})

@@ -4,37 +4,37 @@ import multiprocessing
 import os
 import signal
 import threading
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing, suppress
-from functools import partial
-from typing import Any, TypeVar
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from typing import Any
 
 from cadnode.config import Config
-from cadnode.domain.jobs import Job
-from cadnode.errors import CadnodeError, IncompleteError, describe
+from cadnode.domain.jobs import Conclusion, Job
+from cadnode.errors import CadnodeError, NotAnalysableError, OutageError, describe
 from cadnode.logs import set_up_logging
-from cadnode.node.priors import earlier_series
-from cadnode.node.verdict import Verdict, new_result, old_news
-from cadnode.pipeline.follow_up.comparison import followed_up
-from cadnode.pipeline.models import LoadedTask, load_tasks
-from cadnode.pipeline.run import analyse_study
-from cadnode.state.database import open_database
-from cadnode.state.spool import Spool
-from cadnode.state.status import reported_findings
+from cadnode.node.job import FOLLOW_UP, READING, REPORTING, conclude
+from cadnode.pipeline.models import load_tasks
 
-Answer = TypeVar("Answer")
-START_SECONDS = 300
-# The child's own: its tasks, with their models loaded.
-_tasks: list[LoadedTask] = []
+STARTING = "starting"
+# For the stages that must get through however short `analysis.timeout_seconds` is.
+OWN_WORK_SECONDS = 300
+# The search for a prior ends itself in time, but then has a comparison to finish.
+GRACE_SECONDS = 30
+
+
+class StageError(CadnodeError):
+    """A stage crashed or hung, and its process is gone."""
+
+    def __init__(self, stage: str, reason: str) -> None:
+        super().__init__(reason)
+        self.stage = stage
 
 
 class Worker:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self._pool: ProcessPoolExecutor | None = None
+        self._child: tuple[BaseProcess, Connection] | None = None
         self._lock = threading.Lock()
         self._closed = False
 
@@ -43,63 +43,69 @@ class Worker:
         with self._lock:
             if self._closed:
                 raise CadnodeError("The node is stopping.")
-            if self._pool and not self._pool._broken:
+            if self._child and self._child[0].is_alive():
                 return []
-            self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        return self._call(START_SECONDS, _load, self.config)
+            context = multiprocessing.get_context("spawn")
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(self.config, theirs), name="worker")
+            process.start()
+            theirs.close()
+            self._child = process, ours
+        descriptions: list[str] = self._answer(STARTING)
+        return descriptions
 
-    def analyse(self, job: Job) -> Verdict:
-        """Raises IncompleteError while more images may come, and CadnodeError on a failure."""
-        self.start()
-        extra_seconds = self.config.priors.timeout_seconds if self.config.priors else 0
-        return self._call(
-            self.config.analysis.timeout_seconds + extra_seconds, _analyse, self.config, job
-        )
+    def conclude(self, job: Job) -> Conclusion:
+        """Raises StageError, or the NotAnalysableError or OutageError that the job raised."""
+        try:
+            self.start()
+        except (CadnodeError, OSError) as error:
+            raise OutageError(f"No worker can be started: {describe(error)}") from error
+        conclusion: Conclusion = self._answer(READING, job)
+        return conclusion
 
     def close(self) -> None:
         self._closed = True
         self._kill()
 
-    def _call(
-        self, timeout_seconds: float, function: Callable[..., Answer], *arguments: Any
-    ) -> Answer:
+    def _answer(self, stage: str, job: Job | None = None) -> Any:
+        """The child names each stage as it begins, and then sends its answer or its error."""
         try:
-            if not (pool := self._pool):
-                raise BrokenProcessPool
-            return pool.submit(_guarded, function, *arguments).result(timeout_seconds)
-        except IncompleteError:
-            raise
-        except Exception as error:
-            # Even a process that lives on may have lost its GPU or its Dask scheduler for good.
+            if not (child := self._child):
+                raise EOFError
+            _, pipe = child
+            if job:
+                pipe.send(job)
+            while pipe.poll(self._seconds_for(stage)):
+                if not isinstance(message := pipe.recv(), str):
+                    break
+                stage = message
+            else:
+                message = CadnodeError(f"It took more than {self._seconds_for(stage):g} s.")
+        except (EOFError, OSError):
+            message = CadnodeError("The worker process died, perhaps for lack of memory.")
+        if isinstance(message, NotAnalysableError | OutageError):
+            raise message
+        if isinstance(message, CadnodeError):
+            # Even a process that lives on may have lost its GPU for good.
             self._kill()
-            if isinstance(error, TimeoutError):
-                raise CadnodeError(f"It took more than {timeout_seconds:g} s.") from error
-            if isinstance(error, RuntimeError):
-                raise CadnodeError(
-                    "The worker process died, perhaps for lack of memory."
-                ) from error
-            raise
+            raise StageError(stage, str(message))
+        return message
+
+    def _seconds_for(self, stage: str) -> float:
+        if stage == FOLLOW_UP and self.config.priors:
+            return self.config.priors.timeout_seconds + GRACE_SECONDS
+        least = OWN_WORK_SECONDS if stage in (STARTING, READING, REPORTING) else 0
+        return max(self.config.analysis.timeout_seconds, least)
 
     def _kill(self) -> None:
         with self._lock:
-            pool, self._pool = self._pool, None
-        if pool:
-            for process in list(pool._processes.values()):
-                with suppress(ValueError):
-                    process.kill()
-            pool.shutdown()
+            child, self._child = self._child, None
+        if child:
+            child[0].kill()
+            child[0].join()
 
 
-def _guarded(function: Callable[..., Answer], *arguments: Any) -> Answer:
-    try:
-        return function(*arguments)
-    except CadnodeError:
-        raise
-    except Exception as error:  # Described here, where its traceback is still at hand.
-        raise CadnodeError(describe(error)) from None
-
-
-def _load(config: Config) -> list[str]:
+def _serve(config: Config, pipe: Connection) -> None:
     # A terminal and systemd signal the whole group; it is the node that decides when this ends.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -107,8 +113,20 @@ def _load(config: Config) -> list[str]:
     # Receiving goes first: a sender is waiting on it.
     os.nice(10)
     set_up_logging(config.log.format)
-    _tasks[:] = load_tasks(config)
-    return [f"{task.spec.title}: {task.description}" for task in _tasks]
+    with suppress(EOFError, BrokenPipeError):
+        try:
+            tasks = load_tasks(config)
+        except Exception as error:  # The node reports it.
+            pipe.send(CadnodeError(describe(error)))
+            return
+        pipe.send([f"{task.spec.title}: {task.description}" for task in tasks])
+        while job := pipe.recv():
+            try:
+                pipe.send(conclude(config, tasks, job, pipe.send))
+            except CadnodeError as error:
+                pipe.send(error)
+            except Exception as error:  # Described here, where its traceback is still at hand.
+                pipe.send(CadnodeError(describe(error)))
 
 
 def _end_with_parent() -> None:
@@ -116,29 +134,3 @@ def _end_with_parent() -> None:
     assert parent
     parent.join()
     os._exit(1)
-
-
-def _analyse(config: Config, job: Job) -> Verdict:
-    last_attempt = job.failures + 1 >= config.analysis.attempts
-    report = analyse_study(
-        Spool(config.data_dir).files(job.key), _tasks, contain_crashes=last_attempt
-    )
-    if not report.header:
-        raise CadnodeError("None of its files can be read.")
-    if report.missing and time.time() < job.settled_at + config.intake.patience_seconds:
-        raise IncompleteError(report.missing)
-    if verdict := old_news(report, job):
-        return verdict
-    if config.priors:
-        engine = open_database(*config.database)
-        with closing(earlier_series(config, report.header)) as series:
-            priors = (analyse_study(paths, _tasks) for paths in series)
-            report = followed_up(
-                report,
-                priors,
-                _tasks,
-                config.priors.timeout_seconds,
-                partial(reported_findings, engine),
-            )
-        engine.dispose()
-    return new_result(report, job, config)

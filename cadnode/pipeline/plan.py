@@ -31,15 +31,20 @@ def analyse_series(
     best: list[SeriesResult] = []
     failed: dict[Stack, PassedOver] = {}
     tried: list[Stack] = []
+    examined = ranked.copy()
     for stack in ranked:
         # Most studies lack some of a region, and would have every reconstruction searched for it.
         if any(_lies_within(stack, other) for other in tried):
             continue
+        volume = None
         try:
             volume = decoded(stack)
             best = _best(spec, [*best, SeriesResult(task.analyse(volume), volume, stack)])
         except NotAnalysableError as error:
             failed[stack] = passed_over(stack.header, error)
+            # A re-send can mend its pixels, under the same UIDs.
+            if not volume:
+                examined.remove(stack)
             continue
         tried.append(stack)
         if not TaskReport(spec, tuple(best)).partial:
@@ -49,7 +54,7 @@ def analyse_series(
     if not best:
         reasons = [str(each) for each in passed[:MAX_REASONS]]
         more = [f"And {len(passed) - MAX_REASONS} more."] if len(passed) > MAX_REASONS else []
-        return TaskReport(spec, why_not=" ".join(reasons + more), passed_over=tuple(passed))
+        return TaskReport(spec, (), " ".join(reasons + more), tuple(passed), tuple(examined))
     chosen = [each.stack for each in best if each.stack]
     names = " with ".join(series_name(stack.header) for stack in chosen)
     ranks = "ranks higher" if spec.prefers else "is as thin or thinner, and ranks higher"
@@ -57,7 +62,7 @@ def analyse_series(
         if stack not in chosen and stack not in failed:
             why = "shows as much or more of the organ" if stack in tried else ranks
             passed.append(passed_over(stack.header, f"{names} was analysed instead: it {why}."))
-    return TaskReport(spec, tuple(_once_each(best)), passed_over=tuple(passed))
+    return TaskReport(spec, tuple(_once_each(best)), None, tuple(passed), tuple(examined))
 
 
 def analyse_alone(task: LoadedTask, volume: Volume) -> TaskReport:

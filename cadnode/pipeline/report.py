@@ -1,6 +1,6 @@
 """One study's outcome for every task, with the one numbering that all objects share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,13 +9,14 @@ from pydicom import Dataset, uid
 
 from cadnode.domain.change import Change, Comparison
 from cadnode.domain.coverage import ABSENT, Coverage, Region
-from cadnode.domain.findings import Detections, Finding, Outcome
+from cadnode.domain.findings import Detections, Finding
+from cadnode.domain.history import Action, Cause, Outcome, ReportedFinding
+from cadnode.domain.identity import Identity
 from cadnode.domain.rules import SeriesRules
 from cadnode.domain.task_spec import TaskSpec
 from cadnode.domain.terms import Term
 from cadnode.domain.volume import Volume
 from cadnode.imaging.frames import Frame
-from cadnode.imaging.identity import digest, identity
 from cadnode.imaging.ranking import PassedOver
 from cadnode.imaging.stacks import Stack
 
@@ -31,6 +32,8 @@ class SeriesResult:
     # Both are None where no comparison was asked for.
     comparison: Comparison | None = None
     why_no_comparison: str | None = None
+    # Whose the earlier scan is, where there is a comparison with a DICOM study.
+    prior: Identity | None = None
 
     @property
     def slice_mm(self) -> float:
@@ -53,6 +56,12 @@ class TaskReport:
     analyses: tuple[SeriesResult, ...] = ()
     why_not: str | None = None
     passed_over: tuple[PassedOver, ...] = ()
+    # The stacks that a second run would learn nothing more from.
+    examined: tuple[Stack, ...] = ()
+    # What the node found when it had more of the study's images.
+    found_earlier: tuple[ReportedFinding, ...] = ()
+    # What is wrong with the stored images, where a series was analysed none the less.
+    damage: str | None = None
 
     @property
     def findings(self) -> list[Finding]:
@@ -86,7 +95,11 @@ class TaskReport:
 
     @property
     def limitations(self) -> list[str]:
-        lines = [self.partial, *(x for each in self.analyses for x in each.detections.limitations)]
+        lines = [
+            self.damage,
+            self.partial,
+            *(x for each in self.analyses for x in each.detections.limitations),
+        ]
         if any(each.stack and each.stack.lossy for each in self.analyses):
             lines.append("The images went through lossy compression.")
         return list(dict.fromkeys(filter(None, lines)))
@@ -139,11 +152,25 @@ def largest_first(entries: list[NumberedFinding]) -> list[NumberedFinding]:
     return sorted(entries, key=lambda entry: -entry.finding.measurements.volume_mm3)
 
 
+@dataclass(frozen=True)
+class Edition:
+    """How a report stands to earlier results, each named by its first series number."""
+
+    action: Action = Action.NEW
+    replaces: tuple[int, ...] = ()
+    cause: Cause | None = None
+    adds_to: tuple[int, ...] = ()
+
+
+FIRST_EDITION = Edition()
+
+
 @dataclass(frozen=True, eq=False)
 class Report:
     tasks: tuple[TaskReport, ...]
     # Any image of the study, for its identity where nothing could be analysed.
     any_header: Dataset | None = None
+    edition: Edition = FIRST_EDITION
 
     @cached_property
     def entries(self) -> list[NumberedFinding]:
@@ -173,21 +200,6 @@ class Report:
         return next((a.stack.header for a in self.analyses if a.stack), self.any_header)
 
     @property
-    def images_digest(self) -> str:
-        """Stands for the analysed images, or for the reason that there were none."""
-        parts: list[str] = []
-        for task in self.tasks:
-            stacks = [each.stack for each in task.analyses if each.stack]
-            uids = sorted(frame.uid for stack in stacks for frame in stack.frames)
-            parts += uids or [task.why_not or ""]
-        return digest(parts)
-
-    @property
-    def fingerprint(self) -> str:
-        """Two reports with the same fingerprint are of the same input."""
-        return digest((self.images_digest, *identity(self.header or Dataset())))
-
-    @property
     def missing(self) -> str | None:
         """What is amiss with a series that is worth waiting for.
 
@@ -201,6 +213,21 @@ class Report:
                 if passed.incomplete_with > analysed:
                     return str(passed)
         return None
+
+    @property
+    def priors(self) -> set[Identity]:
+        return {each.prior for task in self.tasks for each in task.analyses if each.prior}
+
+    def damaged(self, damage: str) -> "Report":
+        """What is missing from a partial view may be just what was damaged."""
+
+        def noted(task: TaskReport) -> TaskReport:
+            if task.findings or (task.analyses and not task.partial):
+                return replace(task, damage=damage)
+            why_not = " ".join(filter(None, (damage, task.why_not)))
+            return replace(task, analyses=(), why_not=why_not, examined=())
+
+        return replace(self, tasks=tuple(map(noted, self.tasks)))
 
     def entries_on(self, analysis: SeriesResult) -> list[NumberedFinding]:
         return [entry for entry in self.entries if entry.analysis.volume is analysis.volume]

@@ -6,21 +6,40 @@ from pathlib import Path
 
 from pydicom import Dataset
 
-from cadnode.domain.task_spec import TaskSpec
+from cadnode.domain.history import History
 from cadnode.domain.volume import Volume
-from cadnode.errors import NotAnalysableError, describe
+from cadnode.errors import NotAnalysableError, OutageError, describe
 from cadnode.imaging.files import read_ct, volume_name
-from cadnode.imaging.frames import read_headers, stored_at
-from cadnode.imaging.identity import study_key
+from cadnode.imaging.frames import read_headers
+from cadnode.imaging.identity import text
 from cadnode.imaging.pixels import decode
-from cadnode.imaging.ranking import gather_stacks
 from cadnode.pipeline.models import LoadedTask
+from cadnode.pipeline.patients import Patient, patients_in
 from cadnode.pipeline.plan import analyse_alone, analyse_series
 from cadnode.pipeline.report import Report, TaskReport
 
+Step = Callable[[], TaskReport]
+# Runs one task's step, and says what becomes of a failure.
+Guard = Callable[[LoadedTask, Step], TaskReport]
 
-def not_analysed(specs: Iterable[TaskSpec], reason: str, header: Dataset | None = None) -> Report:
-    return Report(tuple(TaskReport(spec, why_not=reason) for spec in specs), header)
+
+def contained(task: LoadedTask, step: Step) -> TaskReport:
+    try:
+        return step()
+    except OutageError:
+        raise
+    except NotAnalysableError as error:
+        return TaskReport(task.spec, why_not=str(error))
+    except Exception as error:  # It becomes this task's outcome, and the others still report.
+        return TaskReport(task.spec, why_not=failure(error))
+
+
+def failure(error: BaseException) -> str:
+    return f"The analysis failed: {describe(error)}"
+
+
+def not_analysed(tasks: Iterable[LoadedTask], reason: str, header: Dataset | None = None) -> Report:
+    return Report(tuple(TaskReport(task.spec, why_not=reason) for task in tasks), header)
 
 
 def files_in(path: Path) -> list[Path]:
@@ -35,51 +54,43 @@ def analyse_input(path: Path, tasks: Sequence[LoadedTask]) -> Report:
             return analyse_volume(read_ct(path), tasks)
         return analyse_study(files_in(path), tasks)
     except Exception as error:  # It becomes this input's outcome, and the others still run.
-        return not_analysed((task.spec for task in tasks), describe(error))
+        return not_analysed(tasks, describe(error))
 
 
 def analyse_volume(volume: Volume, tasks: Sequence[LoadedTask]) -> Report:
     def run(task: LoadedTask) -> TaskReport:
-        return analyse_alone(task, volume)
+        return contained(task, lambda: analyse_alone(task, volume))
 
-    return Report(_each(tasks, run, contain_crashes=True))
+    return Report(tuple(map(run, tasks)))
 
 
 def analyse_study(
-    paths: Iterable[Path], tasks: Sequence[LoadedTask], *, contain_crashes: bool = True
+    paths: Iterable[Path], tasks: Sequence[LoadedTask], guard: Guard = contained
 ) -> Report:
-    """A task that crashes is reported as not analysed; without `contain_crashes`, it raises."""
+    """For files that should be of one patient."""
     headers, unreadable = read_headers(paths)
-    specs = [task.spec for task in tasks]
     if not headers:
         return not_analysed(
-            specs, f"There are no DICOM images; {unreadable} of the files are not DICOM."
+            tasks, f"There are no DICOM images; {unreadable} of the files are not DICOM."
         )
-    if (studies := len({study_key(header) for header in headers})) > 1:
+    if not (headers := [each for each in headers if text(each, "StudyInstanceUID")]):
+        return not_analysed(tasks, "The images have no Study Instance UID.")
+    patients = patients_in(headers, History())
+    patients = [each for each in patients if each.has_a_scan] or patients
+    if len(patients) > 1:
         return not_analysed(
-            specs, f"The images are of {studies} studies or patients; give each its own folder."
+            tasks,
+            f"The images are of {len(patients)} studies or patients; give each its own folder.",
         )
-    stacks, unusable = gather_stacks(headers)
+    return analyse_patient(patients[0], tasks, guard)
+
+
+def analyse_patient(patient: Patient, tasks: Sequence[LoadedTask], guard: Guard) -> Report:
     decode_once = lru_cache(maxsize=len(tasks) + 1)(decode)
-    reports = _each(
-        tasks,
-        lambda task: analyse_series(task, stacks, unusable, decode_once),
-        contain_crashes,
-    )
-    return Report(reports, max(headers, key=lambda header: stored_at(header.filename)))
 
+    def run(task: LoadedTask) -> TaskReport:
+        return guard(
+            task, lambda: analyse_series(task, patient.stacks, patient.unusable, decode_once)
+        )
 
-def _each(
-    tasks: Sequence[LoadedTask], run: Callable[[LoadedTask], TaskReport], contain_crashes: bool
-) -> tuple[TaskReport, ...]:
-    reports = []
-    for task in tasks:
-        try:
-            reports.append(run(task))
-        except NotAnalysableError as error:
-            reports.append(TaskReport(task.spec, why_not=str(error)))
-        except Exception as error:  # It becomes this task's outcome, and the others still report.
-            if not contain_crashes:
-                raise
-            reports.append(TaskReport(task.spec, why_not=f"The analysis failed: {describe(error)}"))
-    return tuple(reports)
+    return Report(tuple(map(run, tasks)), patient.header)

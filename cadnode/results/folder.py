@@ -41,7 +41,7 @@ def write_report(report: Report, folder: Path, config: Config, *, candidates: bo
     for stale in (file for pattern in OWN_FILES for file in folder.glob(pattern)):
         stale.unlink()
     for each in objects:
-        (folder / each.file_name).write_bytes(each.content)
+        (folder / each.label.file_name).write_bytes(each.content)
     for number, analysis in enumerate(report.analyses, 1):
         write_volume(
             report.labels(analysis),

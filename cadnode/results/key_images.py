@@ -82,6 +82,9 @@ def key_images(report: Report, title: str, series_number: int) -> list[Dataset]:
         _summary_page(report, title),
         *(_finding_page(report, entry) for entry in report.entries),
     ]
+    # The date of an earlier scan helps to identify the patient (PS3.3 C.7.6.1).
+    compared = (a.comparison for task in report.tasks for a in task.analyses if a.comparison)
+    burned_in = "YES" if any(each.study_date for each in compared) else "NO"
     captures: list[Dataset] = []
     for number, page in enumerate(pages, 1):
         capture = hd.sc.SCImage(
@@ -95,7 +98,7 @@ def key_images(report: Report, title: str, series_number: int) -> list[Dataset]:
         )
         # A page has several panels, so a viewer must not put its own letters around it.
         capture.PatientOrientation = []
-        capture.BodyPartExamined, capture.BurnedInAnnotation = report.body_part, "NO"
+        capture.BodyPartExamined, capture.BurnedInAnnotation = report.body_part, burned_in
         capture.ImageComments = wording.notice(report)
         captures.append(capture)
     return captures
@@ -107,6 +110,8 @@ def _summary_page(report: Report, title: str) -> Image.Image:
         + 60 * (len(report.entries) + sum(len(wording.follow_up(task)) for task in report.tasks))
     )
     page.paragraph(title, 26)
+    if edition := wording.edition(report):
+        page.paragraph(edition, 19, AMBER)
     top = page.y = page.y + 6
     for i, analysis in enumerate(report.analyses):
         page.picture.paste(
@@ -124,7 +129,7 @@ def _summary_page(report: Report, title: str) -> Image.Image:
         compared = all(each.comparison for each in task.analyses)
         for line in wording.follow_up(task):
             page.paragraph(line, 17, WHITE if compared else AMBER, right=right)
-        for limitation in task.limitations:
+        for limitation in wording.limitations(task):
             page.paragraph(limitation, 17, AMBER, right=right)
         page.y += 14
     page.y = max(page.y, top + len(report.analyses) * (PROJECTION + MARGIN))
@@ -203,7 +208,7 @@ def _finding_page(report: Report, entry: NumberedFinding) -> Image.Image:
         _extra_view(page, entry, *entry.finding.extra_view)
     if entry.change:
         _then_and_now(page, entry, close)
-    page.paragraph(" ".join(report.task_of(entry).limitations), 15, AMBER)
+    page.paragraph(" ".join(wording.limitations(report.task_of(entry))), 15, AMBER)
     return page.finish(wording.notice(report))
 
 

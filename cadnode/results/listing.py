@@ -1,4 +1,4 @@
-"""The report as plain data, for findings.json and the status command."""
+"""The report as plain data, for findings.json and the findings table."""
 
 from typing import Any
 
@@ -7,15 +7,6 @@ from cadnode.domain.findings import Finding
 from cadnode.imaging.identity import text
 from cadnode.pipeline.report import NumberedFinding, Report, SeriesResult, TaskReport
 from cadnode.results import wording
-
-
-def summary(report: Report) -> dict[str, Any]:
-    """Each task's outcome, and where its findings lie. It holds no patient identity."""
-    return {
-        task.spec.task: _task(task)
-        | {"tracked": [_tracked(entry) for entry in report.entries if entry.spec is task.spec]}
-        for task in report.tasks
-    }
 
 
 def listing(report: Report, *, candidates: bool) -> dict[str, Any]:
@@ -48,7 +39,7 @@ def _task(task: TaskReport) -> dict[str, Any]:
         "outcome": task.outcome.value,
         "reason": task.reason,
         "headline": wording.headline(task),
-        "limitations": task.limitations,
+        "limitations": wording.limitations(task),
         "model": first.detections.model_version if first else None,
         "series_uid": _series_uid(first),
         "regions": {
@@ -65,11 +56,6 @@ def _task(task: TaskReport) -> dict[str, Any]:
             {"series_uid": each.series_uid, "reason": str(each)} for each in task.passed_over
         ],
     }
-
-
-def _tracked(entry: NumberedFinding) -> dict[str, Any]:
-    centre = entry.finding.measurements.centre_lps.tolist()
-    return {"task": entry.spec.task, "centre_lps_mm": centre, "tracking_uid": entry.tracking_uid}
 
 
 def _lesion(finding: Finding) -> dict[str, Any]:
@@ -95,7 +81,8 @@ def _finding(entry: NumberedFinding) -> dict[str, Any]:
         }
     return {
         "number": entry.number,
-        **_tracked(entry),
+        "task": entry.spec.task,
+        "tracking_uid": entry.tracking_uid,
         **_lesion(entry.finding),
         "size_band": entry.spec.size.band(entry.finding.measurements),
         "series_uid": _series_uid(entry.analysis),

@@ -1,24 +1,31 @@
 """A report as finished DICOM files."""
 
-from collections.abc import Collection, Iterator
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import datetime
+from functools import cached_property
 from io import BytesIO
 
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
-from cadnode.domain.findings import Outcome
-from cadnode.domain.jobs import DicomObject, Kind, Reference
+from cadnode.domain.artefacts import DICOM, REJECTION_NOTE, Artefact, Kind, Label, Reference
+from cadnode.domain.history import Outcome
+from cadnode.domain.identity import digest
+from cadnode.imaging.identity import identity
 from cadnode.pipeline.report import Report
 from cadnode.results import wording
 from cadnode.results.key_images import key_images
+from cadnode.results.listing import listing
 from cadnode.results.presentation import key_objects, presentation_state
-from cadnode.results.provenance import stamp
+from cadnode.results.provenance import hierarchy, stamp
+from cadnode.results.rejection import rejection_note
 from cadnode.results.segmentation import segmentation
 from cadnode.results.structured import measurement_report, text_report
 
 # Added to the first series number. A further analysed series adds 2 to the last two.
 KEY_IMAGES, MEASUREMENTS, TEXT, KEY_OBJECTS, SEGMENTATION, PRESENTATION = range(6)
-SERIES_A_REVISION = 10
+REJECTION, SERIES_A_REVISION = 9, 10
 TITLES: dict[Kind, str] = {
     "key_images": "",
     "sr": "SR",
@@ -28,69 +35,108 @@ TITLES: dict[Kind, str] = {
 }
 
 
-def build_objects(
-    report: Report,
-    kinds: Collection[Kind],
-    first_series_number: int,
-    revision: int = 0,
-    predecessors: Collection[Reference] = (),
-) -> list[DicomObject]:
-    """In the order to send them in: an object comes after those that it refers to."""
-    # One time for all: the pages of a series must agree about it.
-    objects, now = [], datetime.now()
-    first = first_series_number + SERIES_A_REVISION * revision
-    for kind, result in _datasets(report, kinds, first, revised=revision > 0):
-        if kind in kinds:
-            title = "text" if result.SeriesNumber == first + TEXT else TITLES[kind]
-            stamp(
-                result, report, wording.series_description(report, title, revised=revision > 0), now
-            )
-            if kind == "sr" and predecessors:
-                result.PredecessorDocumentsSequence = [
-                    _predecessor(result, each) for each in predecessors
-                ]
-            file = BytesIO()
-            result.save_as(file, enforce_file_format=True)
-            name = f"{result.SeriesNumber}-{kind}-{result.InstanceNumber}.dcm"
-            reference = Reference(
-                str(result.SeriesInstanceUID), str(result.SOPClassUID), str(result.SOPInstanceUID)
-            )
-            objects.append(DicomObject(kind, name, reference, file.getvalue()))
-    return objects
+def build_objects(report: Report, kinds: Collection[Kind], first: int) -> list[Artefact]:
+    return ResultObjects(report, first).of(kinds)
 
 
-def _datasets(
-    report: Report, kinds: Collection[Kind], first: int, *, revised: bool
-) -> Iterator[tuple[Kind, Dataset]]:
-    segments: dict[int, tuple[Dataset, int]] = {}
-    for i, entries in enumerate(filter(None, map(report.entries_on, report.analyses))):
-        seg = segmentation(entries, first + SEGMENTATION + 2 * i)
-        segments |= {entry.number: (seg, segment) for segment, entry in enumerate(entries, 1)}
-        yield "seg", seg
+class ResultObjects:
+    """Makes each object once, however many destinations ask for it.
+
+    UIDs follow from the content. A node that has lost its database thus sends a PACS the very
+    instances that it already has, and not a second result.
+    """
+
+    def __init__(self, report: Report, first_series_number: int) -> None:
+        self.report, self.first = report, first_series_number
+        # One time for all: the pages of a series must agree about it.
+        self._now = datetime.now().astimezone()
+        self._series = [found for each in report.analyses if (found := report.entries_on(each))]
+
+    def of(self, kinds: Collection[Kind], predecessors: Sequence[Reference] = ()) -> list[Artefact]:
+        """In the order to send them in: an object comes after those that it refers to."""
+        made: list[Artefact] = []
+        if "seg" in kinds:
+            made += [artefact for _, artefact in self._segmentations]
         if "gsps" in kinds:
-            yield (
-                "gsps",
-                presentation_state(entries, report.body_part, first + PRESENTATION + 2 * i),
+            made += self._presentation_states
+        if "sr" in kinds:
+            made += self._reports("seg" in kinds, predecessors)
+        if "kos" in kinds and self.report.entries:
+            made.append(self._finished("kos", key_objects(self.report, self.first + KEY_OBJECTS)))
+        if "key_images" in kinds:
+            made += self._pages
+        return made
+
+    def rejection(self, references: Sequence[Reference], *, unsafe: bool) -> Artefact:
+        note = rejection_note(self.report, references, unsafe, self.first + REJECTION)
+        return self._finished(REJECTION_NOTE, note, wording.REJECTION, variant=references)
+
+    @cached_property
+    def _segmentations(self) -> list[tuple[Dataset, Artefact]]:
+        made = (
+            segmentation(entries, self.first + SEGMENTATION + 2 * i)
+            for i, entries in enumerate(self._series)
+        )
+        return [(seg, self._finished("seg", seg)) for seg in made]
+
+    @cached_property
+    def _presentation_states(self) -> list[Artefact]:
+        made = (
+            presentation_state(entries, self.report.body_part, self.first + PRESENTATION + 2 * i)
+            for i, entries in enumerate(self._series)
+        )
+        return [self._finished("gsps", state) for state in made]
+
+    @cached_property
+    def _pages(self) -> list[Artefact]:
+        title = wording.series_description(self.report, "")
+        pages = key_images(self.report, title, self.first + KEY_IMAGES)
+        return [self._finished("key_images", page) for page in pages]
+
+    def _reports(self, with_seg: bool, predecessors: Sequence[Reference]) -> list[Artefact]:
+        report, made = self.report, []
+        if report.entries:
+            outlined = zip(self._segmentations, self._series, strict=True) if with_seg else ()
+            segments = {
+                entry.number: (seg, segment)
+                for (seg, _), entries in outlined
+                for segment, entry in enumerate(entries, 1)
+            }
+            document = measurement_report(report, segments, self.first + MEASUREMENTS)
+            made.append((document, "SR", with_seg))
+        if any(t.outcome is not Outcome.FINDINGS or wording.follow_up(t) for t in report.tasks):
+            made.append((text_report(report, self.first + TEXT), "text", False))
+        for document, *_ in made if predecessors else ():
+            document.PredecessorDocumentsSequence = [hierarchy(document, predecessors)]
+        return [
+            self._finished(
+                "sr", document, wording.series_description(report, title), (refers, predecessors)
             )
-    if report.entries:
-        yield "sr", measurement_report(report, segments, first + MEASUREMENTS)
-        if "kos" in kinds:
-            yield "kos", key_objects(report, first + KEY_OBJECTS)
-    if any(
-        task.outcome is not Outcome.FINDINGS or wording.follow_up(task) for task in report.tasks
-    ):
-        yield "sr", text_report(report, first + TEXT)
-    if "key_images" in kinds:
-        title = wording.series_description(report, "", revised=revised)
-        yield from (("key_images", page) for page in key_images(report, title, first + KEY_IMAGES))
+            for document, title, refers in made
+        ]
 
+    @cached_property
+    def _content(self) -> str:
+        report = self.report
+        assert report.header
+        images = (frame.uid for a in report.analyses if a.stack for frame in a.stack.frames)
+        # What was passed over can change without a word of the result changing.
+        tasks = tuple(replace(task, passed_over=()) for task in report.tasks)
+        said = json.dumps(listing(replace(report, tasks=tasks), candidates=False))
+        return digest([*identity(report.header), *images, said, repr(report.edition)])
 
-def _predecessor(result: Dataset, reference: Reference) -> Dataset:
-    instance, series, study = Dataset(), Dataset(), Dataset()
-    instance.ReferencedSOPClassUID, instance.ReferencedSOPInstanceUID = (
-        reference.class_uid,
-        reference.instance_uid,
-    )
-    series.SeriesInstanceUID, series.ReferencedSOPSequence = reference.series_uid, [instance]
-    study.StudyInstanceUID, study.ReferencedSeriesSequence = result.StudyInstanceUID, [series]
-    return study
+    def _finished(
+        self, kind: str, result: Dataset, description: str = "", variant: object = None
+    ) -> Artefact:
+        title = next((title for known, title in TITLES.items() if known == kind), "")
+        description = description or wording.series_description(self.report, title)
+        stamp(result, self.report, description, self._now)
+        series = f"{self._content} {kind} {result.SeriesNumber} {variant}"
+        result.SeriesInstanceUID = uid.generate_uid(entropy_srcs=[series])
+        result.SOPInstanceUID = uid.generate_uid(entropy_srcs=[f"{series} {result.InstanceNumber}"])
+        result.save_as(file := BytesIO(), enforce_file_format=True)
+        reference = Reference(
+            str(result.SeriesInstanceUID), str(result.SOPClassUID), str(result.SOPInstanceUID)
+        )
+        name = f"{result.SeriesNumber}-{kind}-{result.InstanceNumber}.dcm"
+        return Artefact(Label(kind, name, reference), DICOM, file.getvalue())

@@ -6,7 +6,8 @@ source images, and the source's identity is put on each finished object here, in
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -17,6 +18,7 @@ from pydicom.sr.codedict import codes
 from pydicom.valuerep import VR, DSfloat, validate_value
 
 from cadnode import PRODUCT, __version__
+from cadnode.domain.artefacts import Reference
 from cadnode.domain.terms import Term
 from cadnode.imaging.frames import Frame
 from cadnode.imaging.identity import parse_date, text
@@ -45,7 +47,12 @@ IF_PRESENT = (
     "PatientAge",
     "PatientSize",
     "PatientWeight",
+    "PatientIdentityRemoved",
+    "DeidentificationMethod",
+    "DeidentificationMethodCodeSequence",
 )
+# What highdicom fills in from the local clock.
+MOMENTS = ("Content", "InstanceCreation", "PresentationCreation")
 EQUIPMENT: dict[str, Any] = {
     "manufacturer": PRODUCT,
     "manufacturer_model_name": PRODUCT,
@@ -75,7 +82,9 @@ def stand_in(header: Dataset) -> Dataset:
     for keyword in ALWAYS:
         setattr(plain, keyword, "")
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID"):
-        setattr(plain, keyword, text(header, keyword) or hd.UID())
+        # One that is missing must still be the same for each of the series' images.
+        made_up = [keyword, text(header, "StudyInstanceUID"), text(header, "SeriesNumber")]
+        setattr(plain, keyword, text(header, keyword) or uid.generate_uid(entropy_srcs=made_up))
     plain.Modality = "CT"
     return plain
 
@@ -95,6 +104,19 @@ def frame_stand_in(frame: Frame, thickness_mm: float) -> Dataset:
     return plain
 
 
+def hierarchy(result: Dataset, references: Sequence[Reference]) -> Dataset:
+    """Instances of the result's study, each in a series of its own (PS3.3 Table C.17-3)."""
+    study = Dataset()
+    study.StudyInstanceUID, study.ReferencedSeriesSequence = result.StudyInstanceUID, []
+    for each in references:
+        instance, series = Dataset(), Dataset()
+        instance.ReferencedSOPClassUID = each.class_uid
+        instance.ReferencedSOPInstanceUID = each.instance_uid
+        series.SeriesInstanceUID, series.ReferencedSOPSequence = each.series_uid, [instance]
+        study.ReferencedSeriesSequence.append(series)
+    return study
+
+
 def decimals(*numbers: float) -> list[DSfloat]:
     return [DSfloat(float(number), auto_format=True) for number in numbers]
 
@@ -104,7 +126,14 @@ def stamp(result: Dataset, report: Report, description: str, now: datetime) -> N
     for element in _identity(report.header):
         result[element.tag] = element
     result.SeriesDescription = description
-    result.SeriesDate, result.SeriesTime = f"{now:%Y%m%d}", f"{now:%H%M%S}"
+    # The offset holds for every time in the object: the study's, and so the node's own too.
+    with suppress(ValueError):
+        offset = text(report.header, "TimezoneOffsetFromUTC")
+        now = now.astimezone(datetime.strptime(offset, "%z").tzinfo)
+        result.TimezoneOffsetFromUTC = f"{now:%z}"
+    for moment in ("Series", *(each for each in MOMENTS if f"{each}Date" in result)):
+        setattr(result, f"{moment}Date", f"{now:%Y%m%d}")
+        setattr(result, f"{moment}Time", f"{now:%H%M%S}")
     result.SoftwareVersions = wording.versions(report)
     result.ContributingEquipmentSequence = [
         hd.ContributingEquipment(
@@ -115,7 +144,7 @@ def stamp(result: Dataset, report: Report, description: str, now: datetime) -> N
     ]
     # Latin-1 where it will do, since some archives still cannot match on UTF-8 names.
     texts = "".join(str(element.value) for element in _identity(report.header, nested=True))
-    result.SpecificCharacterSet = "ISO_IR 100" if max(map(ord, texts)) < 256 else "ISO_IR 192"
+    result.SpecificCharacterSet = "ISO_IR 100" if max(texts, default="") <= "\xff" else "ISO_IR 192"
 
 
 def _identity(header: Dataset, *, nested: bool = False) -> Iterator[DataElement]:

@@ -4,7 +4,7 @@ Viewers are stricter than the standard. OHIF draws nothing at all for a TID 1500
 empty, has a group without coordinates, or has a volumetric group with no caliper group before it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import highdicom as hd
@@ -16,7 +16,7 @@ from pydicom.sr.coding import Code
 
 from cadnode import PRODUCT
 from cadnode.domain.change import volume_change
-from cadnode.domain.findings import Outcome
+from cadnode.domain.history import Outcome
 from cadnode.domain.terms import OWN_SCHEME
 from cadnode.domain.volume import Floats
 from cadnode.pipeline.report import NumberedFinding, Report
@@ -49,13 +49,21 @@ def measurement_report(
     segments: Mapping[int, tuple[Dataset, int]],
     series_number: int,
 ) -> Dataset:
-    """`segments` gives, for each finding's number, the SEG that holds it and its segment there."""
+    """`segments` gives, for each finding's number, the SEG that holds it and its segment there.
+
+    It is empty where no SEG goes with the report.
+    """
     groups: list[Any] = []
     for entry in report.entries:
         task = report.task_of(entry)
-        notes = wording.compared_with(task, entry.analysis), *task.limitations
+        compared = wording.compared_with(task, entry.analysis)
+        notes = wording.edition(report), compared, *wording.limitations(task)
         comment = " ".join(filter(None, (*notes, wording.notice(report))))
-        groups += [_calipers(entry), _volumetric(entry, *segments[entry.number], comment)]
+        if segments:
+            groups += [_calipers(entry), _volumetric(entry, *segments[entry.number])]
+        else:
+            groups.append(_calipers(entry, **_quantities(entry)))
+        groups[-1][0].ContentSequence.extend(_remarks(entry, comment))
     content = sr.MeasurementReport(
         observation_context=_observer(),
         procedure_reported=CT_PROCEDURE,
@@ -106,6 +114,8 @@ def _observer() -> sr.ObservationContext:
 
 
 def _paragraphs(report: Report) -> Iterator[sr.ContentItem]:
+    if edition := wording.edition(report):
+        yield sr.TextContentItem(codes.DCM.Comment, edition, CONTAINS)
     for task in report.tasks:
         yield sr.TextContentItem(
             codes.DCM.Finding, f"{task.spec.title}: {wording.outcome_sentence(task)}", CONTAINS
@@ -119,7 +129,7 @@ def _paragraphs(report: Report) -> Iterator[sr.ContentItem]:
             *wording.analysed(task),
             *wording.follow_up(task),
             *changes,
-            *task.limitations,
+            *wording.limitations(task),
         ):
             yield sr.TextContentItem(codes.DCM.Comment, line, CONTAINS)
     yield sr.CodeContentItem(
@@ -143,7 +153,9 @@ def _site(entry: NumberedFinding) -> list[sr.FindingSite]:
     return [sr.FindingSite(code(entry.site), laterality=LATERALITY.get(entry.finding.side or ""))]
 
 
-def _calipers(entry: NumberedFinding) -> sr.MeasurementsAndQualitativeEvaluations:
+def _calipers(
+    entry: NumberedFinding, measurements: Sequence[sr.Measurement] = (), **more: Any
+) -> sr.MeasurementsAndQualitativeEvaluations:
     def axis(name: Code, length_mm: float, ends_lps: Floats) -> sr.Measurement:
         image = sr.SourceImageForRegion(*image_reference(entry))
         line = sr.CoordinatesForMeasurement(
@@ -159,7 +171,9 @@ def _calipers(entry: NumberedFinding) -> sr.MeasurementsAndQualitativeEvaluation
         measurements=[
             axis(LONG_AXIS, measured.long_axis_mm, measured.long_axis_lps),
             axis(SHORT_AXIS, measured.short_axis_mm, measured.short_axis_lps),
+            *measurements,
         ],
+        **more,
     )
     # OHIF shows a finding's first comment as its label, so nothing longer may use this concept.
     label = f"{entry.label}, {entry.change.trend}" if entry.change else entry.label
@@ -168,19 +182,28 @@ def _calipers(entry: NumberedFinding) -> sr.MeasurementsAndQualitativeEvaluation
 
 
 def _volumetric(
-    entry: NumberedFinding, seg: Dataset, segment: int, comment: str
+    entry: NumberedFinding, seg: Dataset, segment: int
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
-    finding, measured = entry.finding, entry.finding.measurements
     source = sr.SourceSeriesForSegmentation(stand_in(entry.frame.header).SeriesInstanceUID)
-    group = sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+    return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         tracking_identifier=sr.TrackingIdentifier(entry.tracking_uid, entry.label),
         referenced_segment=sr.ReferencedSegment(
             seg.SOPClassUID, seg.SOPInstanceUID, segment, source_series=source
         ),
         finding_type=code(entry.spec.finding),
         finding_sites=_site(entry),
-        algorithm_id=sr.AlgorithmIdentification(PRODUCT, entry.analysis.detections.model_version),
-        measurements=[
+        **_quantities(entry),
+    )
+
+
+def _quantities(entry: NumberedFinding) -> dict[str, Any]:
+    """All but the axes, as the arguments of either kind of group."""
+    measured = entry.finding.measurements
+    return {
+        "algorithm_id": sr.AlgorithmIdentification(
+            PRODUCT, entry.analysis.detections.model_version
+        ),
+        "measurements": [
             sr.Measurement(codes.SCT.Volume, measured.volume_mm3, CUBIC_MILLIMETRE),
             sr.Measurement(MEAN_DIAMETER, measured.mean_diameter_mm, MILLIMETRE),
             sr.Measurement(
@@ -194,22 +217,22 @@ def _volumetric(
             ),
             *_growth(entry),
         ],
-        qualitative_evaluations=[
-            sr.QualitativeEvaluation(code(t.question), code(t.answer)) for t in finding.traits
+        "qualitative_evaluations": [
+            sr.QualitativeEvaluation(code(t.question), code(t.answer)) for t in entry.finding.traits
         ],
-    )
+    }
+
+
+def _remarks(entry: NumberedFinding, comment: str) -> list[sr.ContentItem]:
     texts = (
         (CHANGE, wording.change(entry)),
-        (codes.DCM.SizeDescriptor, entry.spec.size.band(measured)),
+        (codes.DCM.SizeDescriptor, entry.spec.size.band(entry.finding.measurements)),
         (
             codes.DCM.ImpressionDescription,
             f"{wording.site(entry)}, {wording.location(entry)}. {comment}",
         ),
     )
-    group[0].ContentSequence.extend(
-        sr.TextContentItem(name, value, CONTAINS) for name, value in texts if value
-    )
-    return group
+    return [sr.TextContentItem(name, value, CONTAINS) for name, value in texts if value]
 
 
 def _growth(entry: NumberedFinding) -> Iterator[sr.Measurement]:

@@ -2,12 +2,15 @@
 
 from cadnode import __version__
 from cadnode.domain.change import Trend, volume_change
-from cadnode.domain.findings import Finding, Outcome
+from cadnode.domain.findings import Finding
+from cadnode.domain.history import Action, Outcome
 from cadnode.imaging.frames import integer
 from cadnode.imaging.stacks import series_name
 from cadnode.pipeline.report import NumberedFinding, Report, SeriesResult, TaskReport
 
 NOTICE = "Machine output, not for diagnosis on its own."
+REJECTION = "CAD rejection note"
+EDITIONS = {Action.REVISION: "revised", Action.ADDENDUM: "addendum"}
 # The longest value of a LO element.
 MAX_DESCRIPTION = 64
 
@@ -23,6 +26,8 @@ def notice(report: Report) -> str:
 
 def headline(task: TaskReport, *, brief: bool = False) -> str:
     """A few words for the study list."""
+    if task.found_earlier and not task.findings:
+        return f"{task.spec.count(len(task.found_earlier))} found earlier"
     if not task.analyses:
         return f"{task.spec.noun}s not analysed"
     findings = task.findings
@@ -34,6 +39,8 @@ def headline(task: TaskReport, *, brief: bool = False) -> str:
     words += "".join(
         f", {trends.count(trend)} {trend}" for trend in (Trend.NEW, Trend.GROWN) if trend in trends
     )
+    if task.found_earlier:
+        return f"{words}, {len(task.found_earlier)} more found earlier"
     if task.caveat:
         # It claims nothing about what it did not mark, in view or not.
         return words if findings else f"{words} marked"
@@ -42,9 +49,9 @@ def headline(task: TaskReport, *, brief: bool = False) -> str:
     return words if findings else f"{words} found"
 
 
-def series_description(report: Report, kind: str, *, revised: bool) -> str:
+def series_description(report: Report, kind: str) -> str:
     """Where it is too long, sizes go, and then whole tasks: half a headline could mislead."""
-    start = " ".join(filter(None, ("CAD", "revised" if revised else None, kind)))
+    start = " ".join(filter(None, ("CAD", EDITIONS.get(report.edition.action), kind)))
     full, brief = ([headline(task, brief=b) for task in report.tasks] for b in (False, True))
     choices = [full, full[:1] + brief[1:], brief]
     choices += [[*brief[:count], "..."] for count in reversed(range(len(brief)))]
@@ -52,11 +59,55 @@ def series_description(report: Report, kind: str, *, revised: bool) -> str:
     return next(line for line in lines if len(line) <= MAX_DESCRIPTION)
 
 
+def edition(report: Report) -> str | None:
+    """What it replaces and why, or what it adds to."""
+    made, lines = report.edition, []
+    if made.replaces:
+        lines.append(f"This replaces {_results(made.replaces)}: {made.cause}.")
+    if made.adds_to:
+        lines.append(f"This adds to {_results(made.adds_to)}, and takes nothing back from there.")
+    return " ".join(lines) or None
+
+
+def event(report: Report) -> str:
+    """For the study's history."""
+    outcomes = (f"{task.spec.title}: {outcome_sentence(task)}" for task in report.tasks)
+    word = EDITIONS.get(report.edition.action)
+    return " ".join(filter(None, (word and f"{word.capitalize()}.", *outcomes, edition(report))))
+
+
+def _results(series_numbers: tuple[int, ...]) -> str:
+    plural = "s" * (len(series_numbers) > 1)
+    return f"the result{plural} from series {' and '.join(map(str, series_numbers))} on"
+
+
+def limitations(task: TaskReport) -> list[str]:
+    if not task.found_earlier:
+        return task.limitations
+    sizes = ", ".join(
+        " ".join(
+            filter(None, (each.side, f"{each.long_axis_mm:.1f} x {each.short_axis_mm:.1f} mm"))
+        )
+        for each in task.found_earlier
+        if each.long_axis_mm
+    )
+    earlier = (
+        f"An earlier analysis of this study found {task.spec.count(len(task.found_earlier))} "
+        f"that this one does not show{f': {sizes}' * bool(sizes)}. "
+        "Send the whole study again to have all in one result."
+    )
+    return [earlier, *task.limitations]
+
+
 def outcome_sentence(task: TaskReport) -> str:
     if task.outcome is Outcome.NOT_ANALYSED:
         return f"Not analysed, because: {task.why_not}"
     if task.outcome is Outcome.FINDINGS:
         return f"{task.spec.count(len(task.findings))} found."
+    if task.found_earlier:
+        return (
+            f"None in these images, but {task.spec.count(len(task.found_earlier))} found earlier."
+        )
     words = (
         "None found in the part that is in the images. The rest was not examined."
         if task.partial

@@ -1,7 +1,9 @@
 """Opening the database, and bringing its schema up to date."""
 
+import re
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,24 @@ from cadnode.errors import CadnodeError
 from cadnode.state.tables import REVISION
 
 FILE_NAME = "cadnode.sqlite"
+BUSY_SECONDS = 30
 # WAL lets `status` read beside a running node. Expired results are overwritten, not just unlinked.
 PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
 
 
 def open_database(data_dir: Path, url: str | None) -> Engine:
+    # Whatever follows an unescaped "@" in a password would be taken for the host, and printed.
+    if url and re.search(r"://[^:/]*:[^@]*@.*@", url):
+        raise CadnodeError('database_url has more than one "@"; in a password, write it as %40.')
     try:
         address = make_url(url) if url else URL.create("sqlite", database=str(data_dir / FILE_NAME))
         if address.drivername == "postgresql":
             address = address.set(drivername="postgresql+psycopg")
         sqlite = address.get_backend_name() == "sqlite"
         arguments = (
-            {"timeout": 30} if sqlite else {"connect_timeout": 5, "tcp_user_timeout": 30_000}
+            {"timeout": BUSY_SECONDS}
+            if sqlite
+            else {"connect_timeout": 5, "tcp_user_timeout": 30_000}
         )
         engine = create_engine(
             address, connect_args=arguments, pool_pre_ping=not sqlite, hide_parameters=True
@@ -76,12 +84,24 @@ def is_set_up(engine: Engine) -> bool:
     return True
 
 
+def scrub(engine: Engine) -> None:
+    """Empties SQLite's write-ahead log, where deleted results would otherwise linger."""
+    if engine.name == "sqlite":
+        with closing(engine.raw_connection()) as connection, closing(connection.cursor()) as cursor:
+            # It holds up writers while it waits for a reader, so the next call may as well do it.
+            cursor.execute("PRAGMA busy_timeout = 50")
+            try:
+                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                cursor.execute(f"PRAGMA busy_timeout = {1000 * BUSY_SECONDS}")
+
+
 @contextmanager
 def failures_explained() -> Iterator[None]:
     try:
         yield
-    except DBAPIError as error:
-        cause, *_ = str(error.orig).splitlines()
+    except (DBAPIError, sqlite3.Error) as error:
+        cause, *_ = str(getattr(error, "orig", error)).splitlines()
         raise CadnodeError(f"The database cannot be used: {cause}") from error
 
 

@@ -1,19 +1,28 @@
-"""Deleting the images and unsent objects of ended studies. Fingerprints and history stay."""
+"""Forgetting the images and unsent artefacts of ended studies. Findings and history stay."""
 
-import time
 from collections.abc import Collection
-from pathlib import Path
 
-from sqlalchemy import Engine, delete, select, true, update
+from sqlalchemy import Engine, Row, select, true, update
 
 from cadnode.domain.jobs import ENDED, State
 from cadnode.state.database import reading
-from cadnode.state.spool import Spool
-from cadnode.state.studies import note
-from cadnode.state.tables import deliveries, objects, results, studies
+from cadnode.state.outbox import withdraw
+from cadnode.state.tables import studies
+from cadnode.state.transitions import note
 
 
-def oldest(engine: Engine, states: Collection[State], before: float) -> str | None:
+def with_files(engine: Engine) -> list[Row[str, str, int | None]]:
+    """The key, state and number of files of each study that should have any, the oldest first."""
+    query = select(studies.c.key, studies.c.state, studies.c.files)
+    with reading(engine) as connection:
+        rows = connection.execute(
+            query.where(studies.c.has_files == true()).order_by(studies.c.updated_at)
+        )
+        return list(rows)
+
+
+def due(engine: Engine, states: Collection[State], before: float) -> list[str]:
+    """The oldest first."""
     query = select(studies.c.key, studies.c.state).where(
         studies.c.has_files == true(), studies.c.updated_at < before
     )
@@ -21,25 +30,17 @@ def oldest(engine: Engine, states: Collection[State], before: float) -> str | No
         # Sifted here: given the state too, SQLite would walk every study that it has ever
         # delivered.
         rows = connection.execute(query.order_by(studies.c.updated_at))
-        return next((row.key for row in rows if row.state in states), None)
+        return [row.key for row in rows if row.state in states]
 
 
-def expire(engine: Engine, spool: Spool, key: str) -> Path:
-    """Moves the study's images to the returned folder, for the caller to delete at leisure."""
-    trash = spool.scratch()
-    trash.mkdir()
+def has_ended(engine: Engine, key: str) -> bool:
+    with reading(engine) as connection:
+        return connection.scalar(select(studies.c.state).where(studies.c.key == key)) in ENDED
+
+
+def expired(engine: Engine, key: str, event: str = "Its files were deleted.") -> None:
     ended = update(studies).where(studies.c.key == key, studies.c.state.in_(ENDED))
     with engine.begin() as connection:
-        if connection.execute(ended.values(has_files=False, expired_at=time.time())).rowcount:
-            own = select(results.c.id).where(results.c.study_key == key)
-            unsent = select(objects.c.result_id).where(objects.c.result_id.in_(own))
-            # A result that never arrived must not make a re-sent study look answered.
-            connection.execute(
-                update(results).where(results.c.id.in_(unsent)).values(fingerprint="")
-            )
-            connection.execute(delete(deliveries).where(deliveries.c.study_key == key))
-            connection.execute(delete(objects).where(objects.c.result_id.in_(own)))
-            note(connection, key, "Its files were deleted.")
-            if spool.folder(key).exists():
-                spool.folder(key).rename(trash / key)
-    return trash
+        if connection.execute(ended.values(has_files=False)).rowcount:
+            withdraw(connection, key, true(), "it has expired")
+            note(connection, key, event)

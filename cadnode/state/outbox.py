@@ -1,19 +1,24 @@
-"""Result objects on their way out: each is kept until every destination has taken it."""
+"""Artefacts on their way out: each is kept until every destination has taken it."""
 
-import logging
 import time
 import zlib
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, Engine, delete, exists, insert, select, update
 
-from cadnode.domain.jobs import ENDED, DicomObject, Kind, Reference, Result, State
+from cadnode.domain.artefacts import Artefact, Label
+from cadnode.domain.history import Fate
+from cadnode.domain.jobs import ENDED, Shipment, State
 from cadnode.state.database import reading
-from cadnode.state.studies import keys_of, move, note, record
-from cadnode.state.tables import deliveries, objects, studies
+from cadnode.state.tables import artefacts, outbox, receipts, studies
+from cadnode.state.transitions import key_of, lock, move, note, note_once
 
 OUTGOING = (State.DELIVERING, *ENDED)
+UNKNOWN = (
+    "It is no longer in the config; `cadnode retry` sends the result to the study's present "
+    "destinations."
+)
 
 
 @dataclass(frozen=True)
@@ -22,194 +27,193 @@ class BackOff:
     longest_seconds: float
     give_up_seconds: float
 
+    def wait_seconds(self, failures: int) -> float:
+        return min(self.first_seconds * 2.0 ** min(failures, 40), self.longest_seconds)
+
     def due_at(self, queued_at: float, failures: int) -> float | None:
         now = time.time()
-        wait_seconds = min(self.first_seconds * 2.0 ** min(failures, 40), self.longest_seconds)
-        return None if now - queued_at > self.give_up_seconds else now + wait_seconds
+        return None if now - queued_at > self.give_up_seconds else now + self.wait_seconds(failures)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    id: int
+    study_key: str
+    receipt: int
+    artefact: Artefact
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """One study's objects that are due at one destination, by delivery and in sending order."""
+    """One study's artefacts that are due at one destination, in sending order."""
 
     study_uid: str
-    objects: dict[int, DicomObject]
+    deliveries: tuple[Delivery, ...]
 
 
-def finish(
-    engine: Engine,
-    key: str,
-    event: str,
-    result: Result | None,
-    made: Sequence[DicomObject],
-    routes: Mapping[str, Collection[Kind]],
-) -> bool:
-    """Ends an analysis, with a new result or none. False if more images came in the meantime."""
-    with engine.begin() as connection:
-        if not move(connection, key, [State.ANALYSING], State.DELIVERING, event, forced=False):
-            return False
-        if result:
-            result_id = record(connection, result)
-            for each in made:
-                _queue(
-                    connection,
-                    key,
-                    result_id,
-                    each,
-                    [name for name, kinds in routes.items() if each.kind in kinds],
+def queue(connection: Connection, key: str, result_id: int, sent: Mapping[int, Shipment]) -> None:
+    """`sent` is by receipt."""
+    stored: dict[Label, int] = {}
+    times = dict.fromkeys(("queued_at", "due_at"), time.time())
+    for receipt, shipment in sent.items():
+        for each in shipment.artefacts:
+            if each.label not in stored:
+                row = insert(artefacts).values(
+                    result_id=result_id,
+                    label=each.label,
+                    media_type=each.media_type,
+                    content=zlib.compress(each.content, 1),
                 )
-        else:
-            # Sending a study again is how users ask for a result that never came.
-            _requeue(connection, key)
-        _follow_deliveries(connection, key)
-    return True
+                stored[each.label] = connection.execute(row.returning(artefacts.c.id)).scalar_one()
+            connection.execute(
+                insert(outbox).values(
+                    receipt_id=receipt,
+                    artefact_id=stored[each.label],
+                    study_key=key,
+                    destination=shipment.destination,
+                    failures=0,
+                    **times,
+                )
+            )
+
+
+def withdraw(connection: Connection, key: str, which: ColumnElement[bool], why: str) -> None:
+    """Drops what is unsent of these receipts."""
+    unsent = select(receipts.c.id, receipts.c.destination).where(
+        which, receipts.c.id.in_(select(outbox.c.receipt_id).where(outbox.c.study_key == key))
+    )
+    for row in connection.execute(unsent).all():
+        _remove(connection, outbox.c.receipt_id == row.id)
+        connection.execute(
+            update(receipts).where(receipts.c.id == row.id).values(fate=Fate.WITHDRAWN)
+        )
+        note(connection, key, f"Withdrew an unsent result for {row.destination}: {why}.")
 
 
 def next_parcel(engine: Engine, destination: str) -> Parcel | None:
-    due = (deliveries.c.destination == destination) & (deliveries.c.due_at <= time.time())
-    first = select(studies.c.key, studies.c.study_uid).join(deliveries).where(due)
+    due = _due_at(destination)
+    first = select(studies.c.key, studies.c.study_uid).join(outbox).where(due, ~studies.c.on_hold)
     with reading(engine) as connection:
         study = connection.execute(
-            first.order_by(studies.c.priority.desc(), deliveries.c.due_at).limit(1)
+            first.order_by(studies.c.priority.desc(), outbox.c.due_at).limit(1)
         ).first()
         if not study:
             return None
         waiting = (
-            select(deliveries.c.id.label("delivery"), objects)
-            .join(objects)
-            .where(due, deliveries.c.study_key == study.key)
+            select(outbox.c.id.label("delivery"), outbox.c.receipt_id, artefacts)
+            .join(artefacts)
+            .where(due, outbox.c.study_key == study.key)
         )
-        return Parcel(
-            study.study_uid,
-            {
-                row.delivery: DicomObject(
-                    row.kind,
-                    row.file_name,
-                    Reference(row.series_uid, row.class_uid, row.instance_uid),
-                    zlib.decompress(row.content),
-                )
-                for row in connection.execute(waiting.order_by(objects.c.id))
-            },
+        deliveries = (
+            Delivery(
+                row.delivery,
+                study.key,
+                row.receipt_id,
+                Artefact(row.label, row.media_type, zlib.decompress(row.content)),
+            )
+            for row in connection.execute(waiting.order_by(outbox.c.id))
         )
+        return Parcel(study.study_uid, tuple(deliveries))
 
 
-def sent(engine: Engine, delivery: int) -> None:
+def offer(engine: Engine, delivery: Delivery) -> bool:
+    """Says whether it may still go, and if so records that its destination may have it."""
+    wanted = exists().where(
+        outbox.c.id == delivery.id, outbox.c.study_key == studies.c.key, ~studies.c.on_hold
+    )
     with engine.begin() as connection:
-        row = connection.execute(select(deliveries).where(deliveries.c.id == delivery)).one()
-        _lock(connection, row.study_key)
-        connection.execute(delete(deliveries).where(deliveries.c.id == delivery))
-        if not _any(connection, deliveries.c.object_id == row.object_id):
-            connection.execute(delete(objects).where(objects.c.id == row.object_id))
-        if not _any(
-            connection,
-            (deliveries.c.study_key == row.study_key)
-            & (deliveries.c.destination == row.destination),
-        ):
-            note(connection, row.study_key, f"Delivered to {row.destination}.")
-        _follow_deliveries(connection, row.study_key)
+        lock(connection, delivery.study_key)
+        if not connection.scalar(select(wanted)):
+            return False
+        _set_offered(connection, delivery, offered=True)
+    return True
 
 
-def refused(engine: Engine, delivery: int, error: str, back_off: BackOff) -> None:
-    _fail(engine, deliveries.c.id == delivery, error, back_off)
+def sent(engine: Engine, delivery: Delivery) -> None:
+    key, receipt = delivery.study_key, delivery.receipt
+    with engine.begin() as connection:
+        lock(connection, key)
+        if not (destination := _remove(connection, outbox.c.id == delivery.id)):
+            return
+        if not _any(connection, outbox.c.receipt_id == receipt):
+            connection.execute(
+                update(receipts).where(receipts.c.id == receipt).values(fate=Fate.DELIVERED)
+            )
+            note(connection, key, f"Delivered to {destination}.")
+        follow_deliveries(connection, key)
+
+
+def refused(
+    engine: Engine, delivery: Delivery, error: str, back_off: BackOff, *, for_sure: bool
+) -> None:
+    """`for_sure` is false where no answer came."""
+    with engine.begin() as connection:
+        _fail(connection, outbox.c.id == delivery.id, error, back_off)
+        if for_sure:
+            _set_offered(connection, delivery, offered=False)
 
 
 def unreachable(engine: Engine, destination: str, error: str, back_off: BackOff) -> None:
     """Puts off all that is due there, so that a backlog does not meet the timeout once a study."""
-    _fail(
-        engine,
-        (deliveries.c.destination == destination) & (deliveries.c.due_at <= time.time()),
-        error,
-        back_off,
-    )
-
-
-def resume(engine: Engine, destinations: Collection[str]) -> None:
-    """After a start, when the config may have been mended, nothing waits out its back-off."""
-    pending = deliveries.c.due_at.is_not(None)
     with engine.begin() as connection:
-        connection.execute(update(deliveries).where(pending).values(due_at=time.time()))
-    _fail(
-        engine,
-        pending & deliveries.c.destination.not_in(destinations),
-        "It is no longer in the config.",
-        None,
-    )
+        _fail(connection, _due_at(destination), error, back_off)
+
+
+def resume(engine: Engine, addresses: Mapping[str, str]) -> None:
+    """Fits the outbox to the config's destinations, which are given by name.
+
+    What is unsent follows its destination to a new address, or to a new name.
+    """
+    unsent = receipts.c.id.in_(select(outbox.c.receipt_id))
+    with engine.begin() as connection:
+        for name, address in addresses.items():
+            renamed = unsent & (receipts.c.address == address)
+            renamed &= receipts.c.destination.not_in(addresses)
+            connection.execute(
+                update(outbox)
+                .where(outbox.c.receipt_id.in_(select(receipts.c.id).where(renamed)))
+                .values(destination=name)
+            )
+            connection.execute(update(receipts).where(renamed).values(destination=name))
+            for moved in (unsent, receipts.c.address.is_(None)):
+                own = moved & (receipts.c.destination == name)
+                connection.execute(update(receipts).where(own).values(address=address))
+        known = outbox.c.destination.in_(addresses)
+        back = known & (outbox.c.error == UNKNOWN)
+        connection.execute(update(outbox).where(back).values(due_at=time.time(), error=None))
+        _fail(connection, ~known & outbox.c.error.is_distinct_from(UNKNOWN), UNKNOWN, None)
+        stale = select(outbox.c.study_key).join(studies).distinct()
+        stale = stale.where(outbox.c.due_at.is_not(None), studies.c.state.in_(ENDED))
+        for key in connection.scalars(stale).all():
+            follow_deliveries(connection, key)
 
 
 def retry(engine: Engine, study_uid: str | None) -> int:
-    """Sends one study's undelivered objects now, or every study's. Returns how many studies."""
+    """Sends one study's undelivered artefacts now, or every study's. Returns how many studies."""
+    pending = select(outbox.c.study_key).distinct().order_by(outbox.c.study_key)
     with engine.begin() as connection:
-        keys = (
-            keys_of(connection, study_uid)
-            if study_uid
-            else connection.scalars(select(deliveries.c.study_key).distinct()).all()
-        )
-        keys = [key for key in keys if _requeue(connection, key)]
-        for key in keys:
+        if study_uid:
+            pending = pending.where(outbox.c.study_key == key_of(connection, study_uid))
+        for key in (keys := connection.scalars(pending).all()):
+            lock(connection, key)
             note(connection, key, "Asked to retry.")
-            _follow_deliveries(connection, key)
+            requeue(connection, key)
+            follow_deliveries(connection, key)
+            # A worker finds out which of today's destinations lack the result.
+            if _any(connection, (outbox.c.study_key == key) & (outbox.c.error == UNKNOWN)):
+                move(connection, key, OUTGOING, State.WAITING, None, due_at=time.time(), failures=0)
     return len(keys)
 
 
-def _queue(
-    connection: Connection, key: str, result_id: int, made: DicomObject, destinations: list[str]
-) -> None:
-    if destinations:
-        row = {
-            "result_id": result_id,
-            "kind": made.kind,
-            "file_name": made.file_name,
-            **asdict(made.reference),
-        }
-        stored = insert(objects).values(**row, content=zlib.compress(made.content, 1))
-        object_id, now = connection.scalar(stored.returning(objects.c.id)), time.time()
-        delivery = {
-            "study_key": key,
-            "object_id": object_id,
-            "queued_at": now,
-            "due_at": now,
-            "failures": 0,
-        }
-        connection.execute(
-            insert(deliveries), [delivery | {"destination": name} for name in destinations]
-        )
-
-
-def _requeue(connection: Connection, key: str) -> bool:
-    _lock(connection, key)
+def requeue(connection: Connection, key: str) -> None:
     fresh = {"queued_at": time.time(), "due_at": time.time(), "failures": 0, "error": None}
-    return bool(
-        connection.execute(
-            update(deliveries).where(deliveries.c.study_key == key).values(fresh)
-        ).rowcount
-    )
+    failed = (outbox.c.study_key == key) & (outbox.c.error != UNKNOWN)
+    connection.execute(update(outbox).where(failed).values(fresh))
 
 
-def _fail(engine: Engine, which: ColumnElement[bool], error: str, back_off: BackOff | None) -> None:
-    with engine.begin() as connection:
-        news: dict[str, str | None] = {}
-        for row in connection.execute(
-            select(deliveries).where(which).order_by(deliveries.c.study_key)
-        ).all():
-            if row.study_key not in news:
-                _lock(connection, row.study_key)
-            due_at = back_off.due_at(row.queued_at, row.failures) if back_off else None
-            values = {"due_at": due_at, "failures": row.failures + 1, "error": error}
-            connection.execute(update(deliveries).where(deliveries.c.id == row.id).values(values))
-            # The history gets each new cause, not each repeat of it.
-            event = f"{'Will retry' if due_at else 'Gave up on'} {row.destination}: {error}"
-            news[row.study_key] = (
-                event if not due_at or error != row.error else news.get(row.study_key)
-            )
-        for key, change in news.items():
-            if change:
-                note(connection, key, change, logging.WARNING)
-                _follow_deliveries(connection, key)
-
-
-def _follow_deliveries(connection: Connection, key: str) -> None:
+def follow_deliveries(connection: Connection, key: str) -> None:
     left = connection.execute(
-        select(deliveries).where(deliveries.c.study_key == key).order_by(deliveries.c.id)
+        select(outbox).where(outbox.c.study_key == key).order_by(outbox.c.id)
     ).all()
     state = (
         State.DELIVERING
@@ -222,9 +226,46 @@ def _follow_deliveries(connection: Connection, key: str) -> None:
     move(connection, key, OUTGOING, state, None, reason=reason or None)
 
 
-def _lock(connection: Connection, key: str) -> None:
-    """Without it, two destinations that finish together could each think the other still busy."""
-    connection.execute(select(studies.c.key).where(studies.c.key == key).with_for_update())
+def _fail(
+    connection: Connection, which: ColumnElement[bool], error: str, back_off: BackOff | None
+) -> None:
+    events: dict[str, dict[str, None]] = {}
+    for row in connection.execute(select(outbox).where(which).order_by(outbox.c.study_key)).all():
+        if row.study_key not in events:
+            lock(connection, row.study_key)
+        due_at = back_off.due_at(row.queued_at, row.failures) if back_off else None
+        values = {"due_at": due_at, "failures": row.failures + 1, "error": error}
+        connection.execute(update(outbox).where(outbox.c.id == row.id).values(values))
+        news = events.setdefault(row.study_key, {})
+        if not due_at or error != row.error:
+            news[f"{'Will retry' if due_at else 'Gave up on'} {row.destination}: {error}"] = None
+    for key, news in events.items():
+        for event in news:
+            note_once(connection, key, event)
+        if news:
+            follow_deliveries(connection, key)
+
+
+def _set_offered(connection: Connection, delivery: Delivery, *, offered: bool) -> None:
+    own, label = receipts.c.id == delivery.receipt, delivery.artefact.label
+    labels = connection.execute(select(receipts.c.offered).where(own)).scalar_one()
+    if offered != (label in labels):
+        labels = (*labels, label) if offered else tuple(each for each in labels if each != label)
+        connection.execute(update(receipts).where(own).values(offered=labels))
+
+
+def _remove(connection: Connection, which: ColumnElement[bool]) -> str | None:
+    """Returns the rows' destination, if there were any."""
+    removal = delete(outbox).where(which).returning(outbox.c.artefact_id, outbox.c.destination)
+    rows = connection.execute(removal).all()
+    wanted = exists().where(outbox.c.artefact_id == artefacts.c.id)
+    theirs = artefacts.c.id.in_([row.artefact_id for row in rows])
+    connection.execute(delete(artefacts).where(theirs, ~wanted))
+    return rows[0].destination if rows else None
+
+
+def _due_at(destination: str) -> ColumnElement[bool]:
+    return (outbox.c.destination == destination) & (outbox.c.due_at <= time.time())
 
 
 def _any(connection: Connection, which: ColumnElement[bool]) -> bool:

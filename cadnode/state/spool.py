@@ -2,14 +2,23 @@
 
 import fcntl
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-from cadnode.durable import PARTIAL, make_folder
+import xxhash
+
+from cadnode.durable import PARTIAL, make_folder, write_durably
 from cadnode.errors import CadnodeError
+
+# The DICOM preamble is the writer's own (PS3.10 7.1). Ours holds a checksum of the rest.
+PREAMBLE_BYTES, SEAL = 128, b"cadnode xxh3 "
+# Images never take the last of a disk: the database needs room to record what will free it.
+LEAST_FREE_GB = 0.016
 
 
 @dataclass(frozen=True)
@@ -19,11 +28,19 @@ class Spool:
     def folder(self, key: str) -> Path:
         return self.data_dir / "spool" / key
 
+    def folders(self) -> list[str]:
+        return [each.name for each in (self.data_dir / "spool").iterdir() if each.is_dir()]
+
     def files(self, key: str) -> list[Path]:
         return sorted(self.folder(key).glob("*.dcm"))
 
+    def store(self, key: str, name: str, meta: bytes, *data_set: bytes | memoryview) -> None:
+        """`meta` starts with a preamble."""
+        parts = (meta[PREAMBLE_BYTES:], *data_set)
+        write_durably(self.folder(key) / f"{name}.dcm", _preamble(*parts), *parts)
+
     def scratch(self) -> Path:
-        """A name for a folder that is deleted at the next start, if not before."""
+        """A name for a file or folder that is deleted at the next start, if not before."""
         return self.data_dir / "scratch" / uuid.uuid4().hex
 
     def prior_folder(self, series_uid: str) -> Path:
@@ -32,6 +49,10 @@ class Spool:
 
     def prior_folders(self, series_uid: str) -> list[Path]:
         return list((self.data_dir / "scratch").glob(f"*{_suffix(series_uid)}"))
+
+    def is_short_of(self, gb: float, times: int = 1) -> bool:
+        usage = shutil.disk_usage(self.data_dir)
+        return usage.free / 1e9 < times * max(gb, min(LEAST_FREE_GB, usage.total / 1e10))
 
     def free_gb(self) -> float:
         return shutil.disk_usage(self.data_dir).free / 1e9
@@ -43,17 +64,47 @@ class Spool:
             make_folder(self.data_dir / name)
             (self.data_dir / name).chmod(0o700)
         with (self.data_dir / "lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
+            # `is_owned` holds it for an instant.
+            if not any(_take(lock, fcntl.LOCK_EX, pause) for pause in (0, 0.1, 0.4)):
                 raise CadnodeError(
                     f"Another node is using {self.data_dir}; give each node its own data_dir."
-                ) from error
-            for folder in (self.data_dir / "scratch").iterdir():
-                shutil.rmtree(folder)
+                )
+            for each in (self.data_dir / "scratch").iterdir():
+                shutil.rmtree(each) if each.is_dir() else each.unlink()
             for partial in (self.data_dir / "spool").glob(f"*/.*{PARTIAL}"):
                 partial.unlink()
             yield
+
+    def is_owned(self) -> bool | None:
+        """Whether a node is running here. None where that cannot be seen."""
+        with suppress(OSError), (self.data_dir / "lock").open() as lock:
+            return not _take(lock, fcntl.LOCK_SH)
+        return None
+
+
+def is_intact(path: Path) -> bool:
+    """A file without a checksum passes; whether it is DICOM at all is for its reader to say."""
+    try:
+        content = memoryview(path.read_bytes())
+    except OSError:
+        return False
+    preamble = bytes(content[:PREAMBLE_BYTES])
+    return not preamble.startswith(SEAL) or preamble == _preamble(content[PREAMBLE_BYTES:])
+
+
+def _preamble(*parts: bytes | memoryview) -> bytes:
+    checksum = xxhash.xxh3_64()
+    for part in parts:
+        checksum.update(part)
+    return (SEAL + checksum.hexdigest().encode()).ljust(PREAMBLE_BYTES, b"\0")
+
+
+def _take(lock: IO[str], kind: int, pause_seconds: float = 0) -> bool:
+    time.sleep(pause_seconds)
+    with suppress(BlockingIOError):
+        fcntl.flock(lock, kind | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def _suffix(series_uid: str) -> str:

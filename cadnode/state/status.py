@@ -1,40 +1,75 @@
-"""What the administrator sees of the studies."""
+"""What the administrator sees of the node and its studies."""
 
+import time
 from collections import defaultdict
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Engine, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, Row, Select, func, select
 
+from cadnode.domain.artefacts import REJECTION_NOTE
+from cadnode.domain.history import Cause, Fate, Outcome
 from cadnode.domain.jobs import State
 from cadnode.state.database import reading
-from cadnode.state.tables import events, results, studies
+from cadnode.state.spool import Spool
+from cadnode.state.tables import (
+    CENTRE,
+    MEASUREMENTS,
+    comparisons,
+    events,
+    findings,
+    heartbeat,
+    outcomes,
+    parts,
+    receipts,
+    results,
+    studies,
+)
+
+Entry = dict[str, Any]
+Rows = dict[Any, list[Row[Any]]]
+# A node that has not written to its database for this long is in trouble.
+SILENT_SECONDS = 8
+NEVER_RAN: Entry = {"running": False, "last_seen_at": None, "troubles": []}
+
+
+def node_status(engine: Engine, spool: Spool) -> Entry:
+    with reading(engine) as connection:
+        last = connection.execute(select(heartbeat)).first()
+    alive = bool(last and time.time() - last.at < SILENT_SECONDS)
+    running = alive if (owned := spool.is_owned()) is None else owned
+    troubles = (
+        last.troubles if last and alive else ["It cannot write to its database, or it hangs."]
+    )
+    return {
+        "running": running,
+        "last_seen_at": last and _moment(last.at),
+        "troubles": troubles if running else [],
+    }
 
 
 def list_studies(
     engine: Engine, limit: int, study_uid: str | None = None, state: State | None = None
-) -> list[dict[str, Any]]:
-    """The most recently changed first, each with its newest result and its history."""
+) -> list[Entry]:
+    """The most recently changed first, each with its results and its history."""
     query = select(studies).order_by(studies.c.updated_at.desc()).limit(limit)
     if study_uid:
         query = query.where(studies.c.study_uid == study_uid)
     if state:
         query = query.where(studies.c.state == state)
-    keys = query.with_only_columns(studies.c.key)
-    history = defaultdict(list)
     with reading(engine) as connection:
         rows = connection.execute(query).all()
-        for event in connection.execute(
-            select(events).where(events.c.study_key.in_(keys)).order_by(events.c.id)
-        ):
-            history[event.study_key].append({"at": _moment(event.at), "event": event.text})
-        summaries = select(results.c.study_key, results.c.summary).where(
-            results.c.study_key.in_(keys)
+        keys = query.with_only_columns(studies.c.key)
+        history = _by(connection, select(events).where(events.c.study_key.in_(keys)), "study_key")
+        made = _results(connection, results.c.study_key.in_(keys))
+        resting = _by(
+            connection,
+            select(comparisons, studies.c.study_uid)
+            .select_from(comparisons.join(results).join(studies))
+            .where(comparisons.c.prior_uid.in_(query.with_only_columns(studies.c.study_uid))),
+            "prior_uid",
         )
-        newest = {
-            row.study_key: row.summary
-            for row in connection.execute(summaries.order_by(results.c.id))
-        }
     return [
         {
             "study_uid": row.study_uid,
@@ -43,37 +78,29 @@ def list_studies(
             "sender": row.sender,
             "updated_at": _moment(row.updated_at),
             "spool_folder": row.key if row.has_files else None,
-            "tasks": newest.get(row.key, {}),
-            "history": history[row.key],
+            "tasks": _standing(made[row.key]),
+            "results": made[row.key],
+            "superseded": [
+                {"revision": result["revision"], "made_at": result["made_at"], **each}
+                for result in made[row.key]
+                for each in result["destinations"]
+                if each["superseded"] and (each["objects"] or each["fate"] == Fate.DELIVERED)
+            ],
+            "wrongly_compared_by": sorted(
+                {each.study_uid for each in resting[row.study_uid] if each.attribution.corrected_to}
+            ),
+            "history": [{"at": _moment(e.at), "event": e.text} for e in history[row.key]],
         }
         for row in rows
     ]
 
 
-def reported_findings(engine: Engine, study_uid: str) -> list[dict[str, Any]]:
-    query = (
-        select(results.c.summary)
-        .join(studies)
-        .where(studies.c.study_uid == study_uid)
-        .order_by(results.c.id)
-    )
-    with reading(engine) as connection:
-        return [
-            finding
-            for summary in connection.scalars(query)
-            for task in summary.values()
-            for finding in task["tracked"]
-        ]
-
-
 def backlog(engine: Engine) -> dict[State, tuple[int, float | None]]:
-    """For each state but delivered: how many studies are in it, and when the oldest
-    last changed.
-    """
+    """For each state but delivered: how many studies are in it, and since when the oldest is."""
     counted: dict[State, tuple[int, float | None]] = {
         state: (0, None) for state in State if state is not State.DELIVERED
     }
-    query = select(studies.c.state, func.count(), func.min(studies.c.updated_at)).where(
+    query = select(studies.c.state, func.count(), func.min(studies.c.since)).where(
         studies.c.state.in_(counted)
     )
     with reading(engine) as connection:
@@ -81,6 +108,94 @@ def backlog(engine: Engine) -> dict[State, tuple[int, float | None]]:
             State(state): (count, since)
             for state, count, since in connection.execute(query.group_by(studies.c.state))
         }
+
+
+def _results(connection: Connection, which: ColumnElement[bool]) -> dict[str, list[Entry]]:
+    """By study key, the oldest first."""
+    found, ended, sent, compared = (
+        _by(connection, select(*columns).select_from(rows.join(results)).where(which), "result_id")
+        for columns, rows in (
+            ((findings, parts.c.result_id, parts.c.task), findings.join(parts)),
+            *(((table,), table) for table in (outcomes, receipts, comparisons)),
+        )
+    )
+    made = connection.execute(select(results).where(which).order_by(results.c.id)).all()
+    receipt_of = {each.id: (each, result) for result in made for each in sent[result.id]}
+    listed: dict[str, list[Entry]] = defaultdict(list)
+    for result in made:
+        destinations = [_destination(each, result, receipt_of.get) for each in sent[result.id]]
+        tasks = {
+            each.task: {"outcome": each.outcome, "model": each.model, **each.details}
+            | {"findings": [_finding(row) for row in found[result.id] if row.task == each.task]}
+            for each in ended[result.id]
+        }
+        causes = [each["superseded"] for each in destinations]
+        listed[result.study_key].append(
+            {
+                "made_at": _moment(result.made_at),
+                "revision": result.revision,
+                "action": result.action,
+                "superseded": Cause.IDENTITY
+                if result.attribution.corrected_to
+                else (causes[0] if causes and all(causes) else None),
+                "wrong_priors": [
+                    each.prior_uid for each in compared[result.id] if each.attribution.corrected_to
+                ],
+                "destinations": destinations,
+                "tasks": tasks,
+            }
+        )
+    return listed
+
+
+def _destination(
+    receipt: Row[Any], result: Row[Any], receipt_of: Callable[[int], Any | None]
+) -> Entry:
+    cause = Cause.IDENTITY if result.attribution.corrected_to else None
+    rejected, later = False, receipt
+    while later.replaced_by and (successor := receipt_of(later.replaced_by)):
+        later, its_result = successor
+        cause = cause or Cause[its_result.cause or Cause.IMAGES.name]
+        rejected |= any(label.kind == REJECTION_NOTE for label in later.offered)
+        if later.fate == Fate.DELIVERED:
+            break
+    return {
+        "destination": receipt.destination,
+        "fate": receipt.fate,
+        "objects": [
+            {"name": each.file_name, "series_uid": each.reference and each.reference.series_uid}
+            for each in receipt.offered
+        ],
+        "superseded": cause,
+        "rejection_note_sent": rejected,
+    }
+
+
+def _finding(row: Row[Any]) -> Entry:
+    columns = ("number", "tracking_uid", *MEASUREMENTS, "side", "change")
+    centre = {"centre_lps_mm": [getattr(row, name) for name in CENTRE]}
+    return {name: getattr(row, name) for name in columns} | centre | dict(row.details)
+
+
+def _standing(made: list[Entry]) -> Entry:
+    """For each task, the most telling outcome among the results that are not superseded."""
+
+    def weight(task: Entry) -> tuple[bool, ...]:
+        analysed = task["outcome"] != Outcome.NOT_ANALYSED
+        return task["outcome"] == Outcome.FINDINGS, analysed, analysed and not task["reason"]
+
+    tasks: Entry = {}
+    for result in (each for each in made if not each["superseded"]):
+        for name, task in result["tasks"].items():
+            tasks[name] = max(task, tasks.get(name, task), key=weight)
+    return tasks
+
+
+def _by(connection: Connection, query: Select[Any], column: str) -> Rows:
+    grouped: Rows = defaultdict(list)
+    for row in connection.execute(query.order_by(query.selected_columns.id)):
+        grouped[getattr(row, column)].append(row)
+    return grouped
 
 
 def _moment(seconds: float) -> str:

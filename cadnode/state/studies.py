@@ -1,94 +1,112 @@
-"""A study's way from its first image to its result, as transitions in SQL."""
+"""A study's way from its first image to a worker."""
 
 import logging
+import re
 import time
 from collections.abc import Collection
-from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Connection, Engine, insert, select, update
+from sqlalchemy import Connection, Engine, Select, case, delete, insert, select, update
 
-from cadnode.domain.jobs import ENDED, Job, Reference, Result, State
+from cadnode.domain.history import History, series_key
+from cadnode.domain.identity import Attribution, Identity, digest
+from cadnode.domain.jobs import ENDED, Job, State
 from cadnode.errors import CadnodeError
+from cadnode.state import history
+from cadnode.state.corrections import correct
 from cadnode.state.database import reading
-from cadnode.state.tables import events, results, studies
-
-log = logging.getLogger(__name__)
-
-
-def move(
-    connection: Connection,
-    key: str,
-    source: Collection[State],
-    state: State,
-    event: str | None,
-    **values: Any,
-) -> bool:
-    """Changes the study if it is in one of the source states, and says whether it was."""
-    change = update(studies).where(studies.c.key == key, studies.c.state.in_(source))
-    moved = bool(
-        connection.execute(change.values(state=state, updated_at=time.time(), **values)).rowcount
-    )
-    if moved and event:
-        note(connection, key, event)
-    return moved
+from cadnode.state.tables import arrivals, outbox, studies
+from cadnode.state.transitions import key_of, lock, move, note, note_once
 
 
-def note(connection: Connection, key: str, event: str, level: int = logging.INFO) -> None:
-    """Adds to the study's history, and to the log."""
-    connection.execute(insert(events).values(study_key=key, at=time.time(), text=event))
-    study_uid = connection.scalar(select(studies.c.study_uid).where(studies.c.key == key))
-    log.log(level, "%s", event, extra={"study": study_uid})
+def printable(study_uid: str) -> str:
+    """As it is stored and logged."""
+    return re.sub(r"[^!-~]", "?", study_uid)[:64]
 
 
-def arrive(engine: Engine, key: str, study_uid: str, sender: str, priority: int) -> None:
-    """Whatever the study's state, new images start it over; a running analysis is
-    then discarded.
+def key_for(engine: Engine, study_uid: str) -> str:
+    """The key that the study has, or will get."""
+    with reading(engine) as connection:
+        row = connection.execute(_row_of(study_uid)).first()
+    return str(row.key) if row else digest([printable(study_uid)])
+
+
+def _row_of(study_uid: str) -> Select[Any]:
+    return select(studies).where(studies.c.study_uid == printable(study_uid))
+
+
+def arrive(engine: Engine, identity: Identity, series_uid: str, sender: str, priority: int) -> str:
+    """Records a series' first image, and returns its study's key.
+
+    Whatever the study's state, new images start it over; a running analysis is then discarded.
     """
-    event = f"Receiving from {sender}."
-    values = {
-        "sender": sender,
-        "priority": priority,
-        "reason": None,
-        "failures": 0,
-        "has_files": True,
-    }
+    study_uid = printable(identity.study_uid)
+    values = {"sender": sender, "priority": priority, "failures": 0, "has_files": True}
     with engine.begin() as connection:
-        if not move(connection, key, list(State), State.RECEIVING, event, **values):
-            times = dict.fromkeys(("settled_at", "due_at", "updated_at"), time.time())
-            row = {"key": key, "study_uid": study_uid, "state": State.RECEIVING, "forced": False}
-            connection.execute(insert(studies).values(row | times | values))
-            note(connection, key, event)
+        row = connection.execute(_row_of(study_uid).with_for_update()).first()
+        key: str = row.key if row else digest([study_uid])
+        if row:
+            move(connection, key, list(State), State.RECEIVING, None, reason=None, **values)
+        else:
+            times = dict.fromkeys(("settled_at", "due_at", "updated_at", "since"), time.time())
+            new = {"key": key, "study_uid": study_uid, "state": State.RECEIVING}
+            flags = {"forced": False, "on_hold": False}
+            connection.execute(insert(studies).values(new | flags | times | values))
+        if not row or (row.state, row.sender) != (State.RECEIVING, sender):
+            note(connection, key, f"Receiving from {sender or 'the spool'}.")
+        _log_arrival(connection, key, identity, series_uid, sender)
+    return key
 
 
-def settle(engine: Engine, key: str, images: int) -> None:
+def _log_arrival(
+    connection: Connection, key: str, identity: Identity, series_uid: str, sender: str
+) -> None:
+    earlier = History(history.arrivals_of(connection, key))
+    if any(each.attribution.current.contradicts(identity) for each in earlier.arrivals):
+        connection.execute(update(studies).where(studies.c.key == key).values(on_hold=True))
+    for wrong in earlier.corrected_by_arrival(series_uid, identity):
+        correct(connection, key, wrong, identity)
+    own = (sender, series_key(series_uid), Attribution(identity.hashed()))
+    row = dict(zip(("sender", "series", "attribution"), own, strict=True))
+    connection.execute(insert(arrivals).values(study_key=key, **row))
+    repeated = [a.id for a in earlier.arrivals if (a.sender, a.series, a.attribution) == own]
+    if repeated:
+        connection.execute(delete(arrivals).where(arrivals.c.id.in_(repeated)))
+
+
+def settle(engine: Engine, key: str, files: int) -> None:
     with engine.begin() as connection:
-        now = time.time()
-        move(
-            connection,
-            key,
-            [State.RECEIVING],
-            State.WAITING,
-            f"Settled with {images} files.",
-            settled_at=now,
-            due_at=now,
+        times = dict.fromkeys(("settled_at", "due_at"), time.time())
+        event = f"Settled with {files} files."
+        move(connection, key, [State.RECEIVING], State.WAITING, event, files=files, **times)
+
+
+def recover(engine: Engine) -> dict[str, str]:
+    """Puts back what a stopped node was analysing. Returns the keys of the studies that it was
+    receiving, by study UID.
+    """
+    with engine.begin() as connection:
+        query = select(studies.c.study_uid, studies.c.key)
+        for row in connection.execute(query.where(studies.c.state == State.ANALYSING)).all():
+            event = "The node stopped during the analysis."
+            move(connection, row.key, [State.ANALYSING], State.WAITING, event)
+        rows = connection.execute(query.where(studies.c.state == State.RECEIVING))
+        return {row.study_uid: row.key for row in rows}
+
+
+def hasten(engine: Engine) -> None:
+    """After a start, when the config may have been mended, or after the clock has stepped back:
+    nothing waits for a time that was set before.
+    """
+    now = time.time()
+    settled_at = case((studies.c.settled_at > now, now), else_=studies.c.settled_at)
+    with engine.begin() as connection:
+        connection.execute(
+            update(studies)
+            .where(studies.c.state == State.WAITING, studies.c.due_at > now)
+            .values(due_at=now, settled_at=settled_at)
         )
-
-
-def recover(engine: Engine) -> list[str]:
-    """Puts back what a stopped node was analysing, and returns the studies that it
-    was receiving.
-    """
-    with engine.begin() as connection:
-        for key in _keys(connection, State.ANALYSING):
-            move(
-                connection,
-                key,
-                [State.ANALYSING],
-                State.WAITING,
-                "The node stopped during the analysis.",
-            )
-        return _keys(connection, State.RECEIVING)
+        connection.execute(update(outbox).where(outbox.c.due_at > now).values(due_at=now))
 
 
 def claim(engine: Engine, busy: Collection[str] = ()) -> Job | None:
@@ -110,94 +128,37 @@ def claim(engine: Engine, busy: Collection[str] = ()) -> Job | None:
     with engine.begin() as connection:
         if not move(connection, row.key, [State.WAITING], State.ANALYSING, None):
             return None
-        same_uid = (
-            select(results)
-            .join(studies)
-            .where(studies.c.study_uid == row.study_uid)
-            .order_by(results.c.id)
-        )
-        earlier = tuple(
-            Result(
-                each.study_key,
-                each.fingerprint,
-                each.images_digest,
-                each.revision,
-                each.summary,
-                tuple(Reference(**report) for report in each.reports),
-                expired=each.made_at < (row.expired_at or 0),
-            )
-            for each in connection.execute(same_uid)
-        )
-    return Job(
-        row.key, row.study_uid, row.sender, row.settled_at, row.failures, row.forced, earlier
-    )
+        known = history.load(connection, row.key)
+    return Job(row.key, row.study_uid, row.settled_at, row.failures, row.forced, known)
 
 
 def postpone(engine: Engine, key: str, due_at: float, reason: str, failures: int) -> None:
+    values = {"due_at": due_at, "reason": reason, "failures": failures}
     with engine.begin() as connection:
-        event = f"{reason} Trying again in {max(due_at - time.time(), 0):.0f} s."
-        move(
-            connection,
-            key,
-            [State.ANALYSING],
-            State.WAITING,
-            event,
-            due_at=due_at,
-            reason=reason,
-            failures=failures,
-        )
+        if move(connection, key, [State.ANALYSING], State.WAITING, None, **values):
+            wait_seconds = max(due_at - time.time(), 0)
+            note_once(connection, key, f"{reason} Trying again in {wait_seconds:.0f} s.")
 
 
 def abandon(engine: Engine, key: str, reason: str) -> None:
     """For a study about which not even a report can be made."""
+    values = {"reason": reason, "on_hold": False, "forced": False}
     with engine.begin() as connection:
-        if move(connection, key, [State.ANALYSING], State.FAILED, None, reason=reason):
+        if move(connection, key, [State.ANALYSING], State.FAILED, None, **values):
             note(connection, key, reason, logging.ERROR)
-
-
-def record(connection: Connection, result: Result) -> int:
-    row = {
-        "study_key": result.study_key,
-        "made_at": time.time(),
-        "fingerprint": result.fingerprint,
-        "images_digest": result.images_digest,
-        "revision": result.revision,
-        "summary": result.summary,
-        "reports": [asdict(report) for report in result.reports],
-    }
-    return int(connection.execute(insert(results).values(row).returning(results.c.id)).scalar_one())
 
 
 def reprocess(engine: Engine, study_uid: str) -> None:
     with engine.begin() as connection:
-        for key in keys_of(connection, study_uid):
-            row = connection.execute(
-                select(studies).where(studies.c.key == key).with_for_update()
-            ).one()
-            if not row.has_files:
-                raise CadnodeError(
-                    f"The images of {study_uid} have expired; re-send the study, then reprocess it."
-                )
-            values = {"due_at": time.time(), "failures": 0, "forced": True, "reason": None}
-            if not move(
-                connection,
-                key,
-                [*ENDED, State.DELIVERING, State.WAITING],
-                State.WAITING,
-                "Asked to reprocess.",
-                **values,
-            ):
-                raise CadnodeError(
-                    f"The node is still {row.state} {study_uid}; try again when it has finished."
-                )
-
-
-def keys_of(connection: Connection, study_uid: str) -> list[str]:
-    keys = list(connection.scalars(select(studies.c.key).where(studies.c.study_uid == study_uid)))
-    if not keys:
-        raise CadnodeError(f"There is no study {study_uid}; `cadnode status` lists them.")
-    return keys
-
-
-def _keys(connection: Connection, state: State) -> list[str]:
-    return list(connection.scalars(select(studies.c.key).where(studies.c.state == state)))
+        lock(connection, key := key_of(connection, study_uid))
+        row = connection.execute(select(studies).where(studies.c.key == key)).one()
+        if not row.has_files:
+            raise CadnodeError(
+                f"The images of {study_uid} have expired; re-send the study, then reprocess it."
+            )
+        values = {"due_at": time.time(), "failures": 0, "forced": True, "reason": None}
+        idle = [*ENDED, State.DELIVERING, State.WAITING]
+        if not move(connection, key, idle, State.WAITING, "Asked to reprocess.", **values):
+            raise CadnodeError(
+                f"The node is still {row.state} {study_uid}; try again when it has finished."
+            )

@@ -25,7 +25,7 @@ def test_the_example_shows_the_true_defaults(tmp_path):
 
 def test_the_example_shows_every_key_in_a_form_that_loads(tmp_path):
     everything = re.sub(f"{DEFAULT_LINE}|^## ", "", EXAMPLE)
-    assert load(tmp_path, everything).routes("ARCHIVE").keys() == {"research"}
+    assert load(tmp_path, everything).routes(["ARCHIVE"]) == {"research"}
     assert load(tmp_path, everything).tasks["lymph-nodes"].min_size_mm == 15
     assert [
         key

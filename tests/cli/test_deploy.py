@@ -29,7 +29,8 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
 def test_the_conformance_statement_is_in_step_with_the_code(tmp_path):
     statement = (ROOT / "docs/conformance.md").read_text()
     made = {
-        each.reference.class_uid for each in build_objects(report_on(series(), tmp_path), TITLES, 1)
+        each.label.reference.class_uid
+        for each in build_objects(report_on(series(), tmp_path), TITLES, 1)
     }
     used = {
         *made,

@@ -1,11 +1,14 @@
+import json
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import contextmanager, nullcontext, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import requests
 import trustme
 
 from cadnode.config import Destination, Tls
+from cadnode.domain.artefacts import Artefact, Label
 from cadnode.errors import RefusedError, UnreachableError
 from cadnode.network.destinations import check, sending
 from cadnode.network.tls import tls_context
@@ -40,43 +43,125 @@ def test_stow_into_orthanc(tmp_path, objects):
     assert stored == {each.content for each in objects}
 
 
-@pytest.mark.parametrize(
-    ("status", "body"),
-    [
-        (307, b""),
-        (200, b"<html>Log in</html>"),
-        (202, b'{"00081198": {"vr": "SQ", "Value": [{}]}}'),
-    ],
-)
-def test_an_answer_that_is_not_success_is_a_refusal(objects, certificates, status, body):
-    seen = []
+@contextmanager
+def web_server(answer, certificates=None):
+    """Gives the settings of a destination whose every request is answered by `answer`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            seen.append(self.headers["Authorization"])
-            self.send_response(status)
-            self.send_header("Location", "/moved")
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+            with suppress(OSError):
+                answer(self)
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.socket = tls_context(Tls(**certificates), server=True).wrap_socket(
-            server.socket, server_side=True
-        )
-        threading.Thread(target=server.serve_forever, args=[0.05]).start()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if certificates:
+            context = tls_context(Tls(**certificates), server=True)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            with pytest.raises(RefusedError):
-                send_all(
-                    objects,
-                    url=f"https://127.0.0.1:{server.server_port}",
-                    tls=certificates,
-                    headers={"Authorization": "Bearer x"},
-                )
+            scheme = "https" if certificates else "http"
+            yield {"url": f"{scheme}://127.0.0.1:{server.server_port}", "tls": certificates}
         finally:
             server.shutdown()
+
+
+def sequence(tag, **item):
+    tags = {"uid": "00081155", "reason": "00081197"}
+    return {tag: {"vr": "SQ", "Value": [{tags[k]: {"Value": [v]} for k, v in item.items()}]}}
+
+
+def xml(tag):
+    return (
+        '<NativeDicomModel xmlns="http://dicom.nema.org/PS3.19/models/NativeDICOM">'
+        f'<DicomAttribute tag="{tag}"><Item number="1"><DicomAttribute tag="00081155">'
+        '<Value number="1">OURS</Value></DicomAttribute></Item></DicomAttribute></NativeDicomModel>'
+    )
+
+
+STORED, FAILED, OTHER_FAILURES = "00081199", "00081198", "0008119A"
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "stored"),
+    [
+        (200, "", True),
+        (200, sequence(STORED, uid="OURS"), True),
+        (200, [sequence(STORED, uid="OURS")], True),
+        (202, sequence(STORED, uid="OURS"), True),
+        (200, xml(STORED), True),
+        (409, sequence(FAILED, uid="OURS", reason=45070), True),
+        (409, [sequence(FAILED, uid="OURS", reason=45070)], True),
+        (409, sequence(FAILED, uid="OURS", reason=272), False),
+        (409, "", False),
+        (307, "", False),
+        (202, "", False),
+        (200, "<html>Log in</html>", False),
+        (200, '<?xml version="1.0"?><html><p>Log in', False),
+        (200, {"error": "token expired"}, False),
+        (200, {"error": {"code": 401}}, False),
+        (200, "null", False),
+        (200, sequence(STORED, uid="1.2.3"), False),
+        (202, sequence(OTHER_FAILURES, reason=272), False),
+        (202, sequence(FAILED), False),
+        (200, xml(FAILED), False),
+    ],
+)
+def test_only_a_reply_that_says_so_counts_as_stored(objects, certificates, status, body, stored):
+    seen, text = [], body if isinstance(body, str) else json.dumps(body)
+    content = text.replace("OURS", objects[0].label.reference.instance_uid).encode()
+
+    def answer(request):
+        seen.append(request.headers["Authorization"])
+        request.send_response(status)
+        request.send_header("Location", "/moved")
+        request.send_header("Content-Length", str(len(content)))
+        request.end_headers()
+        request.wfile.write(content)
+
+    with (
+        web_server(answer, certificates) as settings,
+        nullcontext() if stored else pytest.raises(RefusedError),
+    ):
+        send_all(objects[:1], **settings, headers={"Authorization": "Bearer x"})
     assert seen == ["Bearer x"]
+
+
+@pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX: ", b"HTTP/1.1 200 OK\r\n\r\n"])
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_trickling_reply_ends_at_the_deadline_or_when_the_node_stops(objects, start, stopped):
+    stopping, over = threading.Event(), threading.Event()
+
+    def answer(request):
+        request.wfile.write(start)
+        while not over.wait(0.05):
+            request.wfile.write(b" ")
+            if stopped:
+                stopping.set()
+
+    with web_server(answer) as settings:
+        destination = Destination(name="it", timeout_seconds=3600 if stopped else 0.5, **settings)
+        with (
+            pytest.raises(UnreachableError, match="did not answer within"),
+            sending(destination, "CADNODE", "1.2", objects, stopping) as send,
+        ):
+            send(objects[0])
+        over.set()
+
+
+def test_a_reply_that_is_cut_short_is_not_an_empty_one(objects):
+    def answer(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 90\r\n\r\n")
+
+    with web_server(answer) as settings, pytest.raises(UnreachableError):
+        send_all(objects, **settings)
+
+
+def test_what_is_not_dicom_goes_to_a_folder_but_not_to_a_pacs(tmp_path, pacs):
+    text = Artefact(Label("text", "report.txt"), "text/plain", b"One nodule.")
+    send_all([text], folder=tmp_path)
+    assert [path.read_bytes() for path in tmp_path.glob("1.2/report-*.txt")] == [text.content]
+    with pytest.raises(RefusedError, match="only DICOM"):
+        send_all([text], **pacs.settings)
 
 
 def test_tls_to_a_peer_checks_both_certificates(tmp_path, objects, certificates):

@@ -1,12 +1,16 @@
+import shutil
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from cadnode.config import Config, Sender
+from cadnode.domain.jobs import Conclusion
 from cadnode.network.incoming import Incoming
+from cadnode.node.housekeeping import clean_up
 from cadnode.node.intake import Intake
 from cadnode.node.metrics import Metrics
-from cadnode.state import outbox, studies
+from cadnode.state import results, studies
 from cadnode.state.database import migrate, open_database
 from cadnode.state.spool import Spool
 from tests.support.scans import series
@@ -57,9 +61,9 @@ def test_a_nearly_full_disk_gives_up_delivered_studies_only(intake, monkeypatch)
         receive(intake, series()[0])
     settles_at(intake, 30)
     done, busy = studies.claim(intake.engine).key, studies.claim(intake.engine).key
-    outbox.finish(intake.engine, done, "Done.", None, (), {})
-    intake.clean_up()
+    results.finish(intake.engine, done, Conclusion(), ())
+    clean_up(intake.config, intake.engine, intake)
     assert intake.spool.files(done)
-    monkeypatch.setattr(Spool, "free_gb", lambda _: 1.5)
-    intake.clean_up()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1.5e9, total=1e12))
+    clean_up(intake.config, intake.engine, intake)
     assert not intake.spool.files(done) and intake.spool.files(busy)

@@ -9,10 +9,12 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from cadnode.domain.findings import Finding
+from cadnode.domain.history import Action
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Volume
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.files import read_volume
+from cadnode.pipeline.report import Edition
 from cadnode.results.wording import series_description
 from tests.plugins.probe_tasks import DECLINE, PROBE_HU, SECOND_HU, SEE_PART
 from tests.support import scans
@@ -296,7 +298,8 @@ def test_where_two_tasks_outline_one_place_both_findings_are_in_the_seg(tmp_path
 def test_a_long_description_drops_sizes_before_it_drops_a_task(tmp_path):
     balls = [*MANY, ((14, 14, -6), 7, SECOND_HU)]
     report = report_on(ct_images(scans.volume(balls)), tmp_path, BOTH_PROBES)
-    assert [series_description(report, kind, revised=True) for kind in ("SEG", 30 * "X")] == [
+    report = replace(report, edition=Edition(Action.REVISION))
+    assert [series_description(report, kind) for kind in ("SEG", 30 * "X")] == [
         "CAD revised SEG: 2 nodules, largest 10 mm; 2 lymph nodes",
         f"CAD revised {30 * 'X'}: 2 nodules; ...",
     ]

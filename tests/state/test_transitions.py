@@ -1,23 +1,29 @@
 """The same transitions on SQLite and on PostgreSQL."""
 
+import random
 import time
+from dataclasses import replace
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
-from cadnode.domain.jobs import ENDED, DicomObject, Reference, Result
+from cadnode.domain.artefacts import DICOM, Artefact, Label, Reference
+from cadnode.domain.history import Action
+from cadnode.domain.identity import Identity
+from cadnode.domain.jobs import ENDED, Conclusion, NewResult, Shipment
 from cadnode.errors import CadnodeError
-from cadnode.state import expiry, outbox, studies, tables
-from cadnode.state.database import is_set_up, migrate, open_database
-from cadnode.state.spool import Spool
+from cadnode.node.demo import free_ports
+from cadnode.state import expiry, outbox, results, studies, tables
+from cadnode.state.database import failures_explained, is_set_up, migrate, open_database, scrub
+from cadnode.state.ownership import owned
 from cadnode.state.status import backlog, list_studies
 from tests.support.nodes import in_threads
 
-SR = DicomObject("sr", "9001-sr-1.dcm", Reference("1.1", "1.2", "1.3"), b"report")
-SEG = DicomObject("seg", "9004-seg-1.dcm", Reference("1.4", "1.5", "1.6"), b"outlines")
-ROUTES = {"pacs": ("sr", "seg"), "files": ("sr",)}
+SR = Artefact(Label("sr", "9001-sr-1.dcm", Reference("1.1", "1.2", "1.3")), DICOM, b"report")
+MESSAGE = Artefact(Label("message", "message.hl7"), "application/hl7-v2", b"MSH|")
+ROUTES = {"pacs": (MESSAGE, SR), "files": (SR,)}
 PATIENT, HOPELESS = outbox.BackOff(100, 1000, 3600), outbox.BackOff(1, 1, 0)
 
 
@@ -32,41 +38,40 @@ def engine(request, tmp_path):
     engine.dispose()
 
 
-def queue(engine, key, priority=0):
-    studies.arrive(engine, key, f"1.{key}", "CT1", priority)
-    studies.settle(engine, key, 1)
+def arrive(engine, name, priority=0, **identity):
+    return studies.arrive(engine, Identity(name, **identity), "1.2", "CT1", priority)
 
 
-def finish(engine, key):
-    return outbox.finish(
-        engine,
-        key,
-        "Done.",
-        Result(key, "print", "images", 0, {}, (SR.reference,)),
-        [SEG, SR],
-        ROUTES,
-    )
+def queue(engine, name, priority=0):
+    studies.settle(engine, arrive(engine, name, priority), 1)
 
 
-def analysed(engine, key, priority=0):
-    queue(engine, key, priority)
-    assert finish(engine, studies.claim(engine).key)
+def finish(engine, name, replaces=(), routes=ROUTES):
+    shipments = tuple(Shipment(to, to, made, replaces) for to, made in routes.items())
+    result = NewResult(Identity(name).hashed(), Action.NEW, None, 0, (), {}, (), shipments)
+    return results.finish(engine, studies.key_for(engine, name), Conclusion([], [result]), ROUTES)
+
+
+def analysed(engine, name, priority=0, routes=ROUTES):
+    queue(engine, name, priority)
+    assert finish(engine, studies.claim(engine).study_uid, routes=routes)
 
 
 def send(engine, destination):
-    parcel = outbox.next_parcel(engine, destination)
-    for delivery in parcel.objects:
+    deliveries = outbox.next_parcel(engine, destination).deliveries
+    for delivery in deliveries:
+        assert outbox.offer(engine, delivery)
         outbox.sent(engine, delivery)
-    return list(parcel.objects.values())
+    return [each.artefact for each in deliveries]
 
 
 def state(engine, key):
-    return list_studies(engine, 1, f"1.{key}")[0]["state"]
+    return list_studies(engine, 1, key)[0]["state"]
 
 
 def stored_objects(engine):
     with engine.connect() as connection:
-        return connection.scalar(select(func.count()).select_from(tables.objects))
+        return connection.scalar(select(func.count()).select_from(tables.artefacts))
 
 
 def test_migrations_make_the_declared_schema(engine):
@@ -84,7 +89,7 @@ def test_a_newer_database_is_left_alone(engine):
 
 def test_an_object_is_kept_until_every_destination_has_it(engine):
     analysed(engine, "a")
-    assert send(engine, "pacs") == [SEG, SR]
+    assert send(engine, "pacs") == [MESSAGE, SR]
     assert (state(engine, "a"), stored_objects(engine)) == ("delivering", 1)
     assert send(engine, "files") == [SR]
     assert (state(engine, "a"), stored_objects(engine)) == ("delivered", 0)
@@ -100,9 +105,9 @@ def test_destinations_that_finish_together_end_the_study(engine):
 def test_a_backlog_never_holds_up_a_more_urgent_sender(engine):
     for key, priority in (("bulk1", -5), ("bulk2", -5), ("today", 0)):
         queue(engine, key, priority)
-    assert [studies.claim(engine).key for _ in range(3)] == ["today", "bulk1", "bulk2"]
+    assert [studies.claim(engine).study_uid for _ in range(3)] == ["today", "bulk1", "bulk2"]
     assert all(finish(engine, key) for key in ("bulk1", "today"))
-    assert outbox.next_parcel(engine, "pacs").study_uid == "1.today"
+    assert outbox.next_parcel(engine, "pacs").study_uid == "today"
 
 
 def test_each_study_is_claimed_once(engine):
@@ -110,23 +115,23 @@ def test_each_study_is_claimed_once(engine):
     for key in range(12):
         queue(engine, str(key))
     in_threads(lambda _: [claimed.append(studies.claim(engine)) for _ in range(12)], range(4))
-    assert sorted(int(job.key) for job in claimed if job) == list(range(12))
+    assert sorted(int(job.study_uid) for job in claimed if job) == list(range(12))
 
 
 def test_images_during_an_analysis_discard_it(engine):
     queue(engine, "a")
     studies.claim(engine)
     queue(engine, "a")
-    assert studies.claim(engine, busy={"a"}) is None
+    assert studies.claim(engine, busy={studies.key_for(engine, "a")}) is None
     assert not finish(engine, "a") and stored_objects(engine) == 0
-    assert studies.claim(engine).earlier == ()
+    assert studies.claim(engine).history.results == ()
 
 
 def test_a_restart_puts_work_back(engine):
     queue(engine, "a")
     studies.claim(engine)
-    studies.arrive(engine, "b", "1.b", "CT1", 0)
-    assert studies.recover(engine) == ["b"]
+    arrive(engine, "b")
+    assert list(studies.recover(engine)) == ["b"]
     assert (studies.claim(engine).failures, backlog(engine)["receiving"][0]) == (0, 1)
 
 
@@ -142,10 +147,11 @@ def test_a_restart_retries_at_once_and_fails_a_removed_destination(engine):
     analysed(engine, "a")
     outbox.unreachable(engine, "pacs", "Down.", PATIENT)
     assert outbox.next_parcel(engine, "pacs") is None
-    outbox.resume(engine, ["pacs"])
-    assert send(engine, "pacs") == [SEG, SR]
+    outbox.resume(engine, {"pacs": "pacs"})
+    studies.hasten(engine)
+    assert send(engine, "pacs") == [MESSAGE, SR]
     (study,) = list_studies(engine, 5)
-    assert (study["state"], study["reason"]) == ("failed", "files: It is no longer in the config.")
+    assert (study["state"], study["reason"]) == ("failed", f"files: {outbox.UNKNOWN}")
 
 
 def test_a_resend_revives_a_delivery_that_was_given_up(engine):
@@ -154,21 +160,87 @@ def test_a_resend_revives_a_delivery_that_was_given_up(engine):
     outbox.unreachable(engine, "pacs", "Down.", HOPELESS)
     assert state(engine, "a") == "failed"
     queue(engine, "a")
-    assert outbox.finish(engine, studies.claim(engine).key, "The same.", None, (), ROUTES)
-    assert send(engine, "pacs") == [SEG, SR]
+    assert results.finish(engine, studies.claim(engine).key, Conclusion(), ROUTES)
+    assert send(engine, "pacs") == [MESSAGE, SR]
 
 
-def test_only_ended_studies_expire_and_an_unsent_result_is_forgotten(engine, tmp_path):
-    spool = Spool(tmp_path)
-    with spool.owned():
-        analysed(engine, "a")
-        assert expiry.oldest(engine, ENDED, time.time()) is None
-        for name in ROUTES:
-            outbox.unreachable(engine, name, "Down.", HOPELESS)
-        expiry.expire(engine, spool, expiry.oldest(engine, ENDED, time.time()))
+def test_only_ended_studies_expire_and_an_unsent_result_is_withdrawn(engine):
+    analysed(engine, "a")
+    assert expiry.due(engine, ENDED, time.time()) == []
+    for name in ROUTES:
+        outbox.unreachable(engine, name, "Down.", HOPELESS)
+    expiry.expired(engine, *expiry.due(engine, ENDED, time.time()))
     assert stored_objects(engine) == 0
     with pytest.raises(CadnodeError, match="have expired"):
-        studies.reprocess(engine, "1.a")
+        studies.reprocess(engine, "a")
     queue(engine, "a")
-    (earlier,) = studies.claim(engine).earlier
-    assert (earlier.fingerprint, earlier.expired, earlier.reports) == ("", True, (SR.reference,))
+    assert [each.fate for each in studies.claim(engine).history.receipts] == ["withdrawn"] * 2
+
+
+def test_a_correction_stops_a_parcel_that_is_on_its_way(engine):
+    analysed(engine, "a")
+    first, second = outbox.next_parcel(engine, "pacs").deliveries
+    assert outbox.offer(engine, first)
+    arrive(engine, "a", patient_id="RIGHT")
+    outbox.sent(engine, first)
+    assert not outbox.offer(engine, second) and stored_objects(engine) == 0
+    (stale,) = list_studies(engine, 1)[0]["superseded"]
+    assert [each["name"] for each in stale["objects"]] == ["message.hl7"]
+
+
+def test_a_revision_is_made_again_if_more_of_the_earlier_result_has_gone_out(engine):
+    analysed(engine, "a")
+    queue(engine, "a")
+    receipt, _ = studies.claim(engine).history.receipts
+    send(engine, "pacs")
+    assert not finish(engine, "a", (receipt,)) and state(engine, "a") == "waiting"
+
+
+def test_a_studys_age_rises_however_its_destination_fails(engine):
+    analysed(engine, "a")
+    before = backlog(engine)["delivering"]
+    for error in ["Down.", "Full."] * 5:
+        outbox.unreachable(engine, "pacs", error, PATIENT)
+        studies.hasten(engine)
+    assert backlog(engine)["delivering"] == before
+    assert sum("retry" in each["event"] for each in list_studies(engine, 1)[0]["history"]) == 2
+
+
+def test_a_delivered_result_leaves_no_trace_in_sqlites_files(tmp_path):
+    migrate(engine := open_database(tmp_path, None))
+    # Too random to be compressed.
+    secret = random.Random(0).randbytes(200)
+    analysed(engine, "a", routes={"pacs": (replace(SR, content=secret),)})
+
+    def is_on_disk():
+        return any(secret[50:70] in each.read_bytes() for each in tmp_path.iterdir())
+
+    assert is_on_disk()
+    send(engine, "pacs")
+    scrub(engine)
+    assert not is_on_disk()
+
+
+def test_one_node_to_a_postgresql_database_even_across_its_restart(
+    tmp_path, postgres, postgres_url
+):
+    first, second = (open_database(tmp_path, postgres_url) for _ in range(2))
+    with owned(first) as ownership:
+        migrate(first)
+        with pytest.raises(CadnodeError, match="Another node"), owned(second):
+            pass
+        postgres.stop()
+        postgres.start()
+        with owned(second):
+            with pytest.raises(CadnodeError, match="Another node"):
+                ownership.renew()
+            with pytest.raises(CadnodeError, match="Another node"):
+                studies.claim(first)
+
+
+@pytest.mark.parametrize("password", ["se@cret", "s@e/cret", "s@e?cret", "s@e:cret", "se%40cret"])
+def test_no_part_of_a_password_is_printed(tmp_path, password):
+    url = f"postgresql://user:{password}@127.0.0.1:{free_ports(1)[0]}/db"
+    with pytest.raises(CadnodeError) as raised, failures_explained():
+        is_set_up(open_database(tmp_path, url))
+    assert "cret" not in str(raised.value)

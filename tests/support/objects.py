@@ -5,7 +5,7 @@ from typing import get_args
 
 from pydicom import dcmread
 
-from cadnode.domain.jobs import Kind
+from cadnode.domain.artefacts import Kind
 from cadnode.results.objects import build_objects
 from tests.support.programs import run, tool
 
@@ -15,8 +15,10 @@ def objects_of(report, folder=None):
     if folder:
         folder.mkdir()
         for each in made:
-            (folder / each.file_name).write_bytes(each.content)
-    return {each.file_name.removesuffix(".dcm"): dcmread(BytesIO(each.content)) for each in made}
+            (folder / each.label.file_name).write_bytes(each.content)
+    return {
+        each.label.file_name.removesuffix(".dcm"): dcmread(BytesIO(each.content)) for each in made
+    }
 
 
 def assert_valid(folder):

@@ -40,7 +40,7 @@ def save(images, folder):
 
 def report_on(images, folder, tasks=ONLY_PROBE):
     return analyse_study(
-        save(images, folder), load_tasks(Config(tasks=tasks)), contain_crashes=False
+        save(images, folder), load_tasks(Config(tasks=tasks)), lambda _, step: step()
     )
 
 

@@ -1,57 +1,39 @@
 """Choosing the earlier scan to compare with, and adding the comparison to a report."""
 
 import math
-import signal
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 from pydicom import Dataset
 
 from cadnode.domain.change import Change, Comparison
 from cadnode.domain.coverage import Coverage
+from cadnode.domain.history import History, ReportedFinding
 from cadnode.domain.volume import Volume
-from cadnode.errors import CadnodeError, describe
-from cadnode.imaging.identity import moment, not_the_same_patient, parse_date, text
+from cadnode.errors import CadnodeError, OutageError, describe
+from cadnode.imaging.identity import identity, moment, not_the_same_patient, parse_date, text
 from cadnode.imaging.registration import Registration, register
 from cadnode.pipeline.follow_up.pairing import pair
 from cadnode.pipeline.models import LoadedTask
 from cadnode.pipeline.report import Report, SeriesResult, TaskReport, tracking_uid
 
-# By study UID: what this node has reported there, as `summary` lists findings.
-Reported = Callable[[str], list[dict[str, Any]]]
+# What the node remembers of a study, by its UID.
+Remembered = Callable[[str], History]
 # Where today's scan is partial itself, an earlier one with this share of it ends the search.
 ENOUGH = 0.8
+NO_PRIOR = "No earlier CT of this patient and body part was found."
 
 
-class OutOfTime(BaseException):
-    """Not an Exception, so that no boundary on the way records it as something else."""
-
-
-@contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """For the main thread only. It acts as soon as the running library call returns."""
-
-    def interrupt(*_: object) -> None:
-        raise OutOfTime(f"Fetching and matching the earlier scan took more than {seconds:g} s.")
-
-    before = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)
+def without_comparison(report: Report, why: str) -> Report:
+    return _each(report, lambda _, now: replace(now, why_no_comparison=why))
 
 
 def followed_up(
     report: Report,
     priors: Iterable[Report],
     tasks: Sequence[LoadedTask],
-    seconds: float = 0,
-    reported: Reported = lambda _: [],
+    remembered: Remembered = lambda _: History(),
 ) -> Report:
     """`priors` come the latest first.
 
@@ -59,45 +41,68 @@ def followed_up(
     """
     if not report.analyses:
         return report
-    done: dict[SeriesResult, SeriesResult] = {}
     # Tasks mostly share their two series.
-    registered = cache(register)
-    why = "No earlier CT of this patient and body part was found."
-    try:
-        with time_limit(seconds):
-            for (i, now), prior in _choose(report, priors).items():
-                try:
-                    comparison = _compared(report, i, now, prior, tasks[i], reported, registered)
-                    done[now] = replace(now, comparison=comparison)
-                except CadnodeError as error:
-                    done[now] = replace(now, why_no_comparison=str(error))
-    except OutOfTime as error:
-        why = str(error)
-    except Exception as error:
-        why = describe(error)
+    registered, remembered = cache(register), cache(remembered)
+    chosen, cut_short = _choose(report, (p for p in priors if not _is_misfiled(p, remembered)))
 
-    def followed(task: TaskReport) -> TaskReport:
-        analyses = (done.get(a) or replace(a, why_no_comparison=why) for a in task.analyses)
-        return replace(task, analyses=tuple(analyses))
+    def followed(i: int, now: SeriesResult) -> SeriesResult:
+        prior = chosen.get((i, now))
+        if not prior or (cut_short and _usefulness(report, i, now, prior) <= 0):
+            return replace(now, why_no_comparison=cut_short or NO_PRIOR)
+        try:
+            comparison = _compared(report, i, now, prior, tasks[i], remembered, registered)
+        except OutageError:
+            raise
+        except Exception as error:  # It is reported, and the other series are still compared.
+            return replace(now, why_no_comparison=cut_short or describe(error))
+        whose = identity(prior.header) if prior.header else None
+        return replace(now, comparison=comparison, prior=whose)
 
-    return replace(report, tasks=tuple(map(followed, report.tasks)))
+    return _each(report, followed)
 
 
-def _choose(report: Report, priors: Iterable[Report]) -> dict[tuple[int, SeriesResult], Report]:
-    """For each analysis, with its task's place: the latest that shows enough, or else the most."""
+def _each(report: Report, changed: Callable[[int, SeriesResult], SeriesResult]) -> Report:
+    tasks = (
+        replace(task, analyses=tuple(changed(i, each) for each in task.analyses))
+        for i, task in enumerate(report.tasks)
+    )
+    return replace(report, tasks=tuple(tasks))
 
-    def worth(i: int, now: SeriesResult, prior: Report) -> float:
-        earlier = _counterpart(now, prior.tasks[i])
-        return -1 if not earlier or _mismatch(report.header, prior.header) else _worth(now, earlier)
 
+def _choose(
+    report: Report, priors: Iterable[Report]
+) -> tuple[dict[tuple[int, SeriesResult], Report], str | None]:
+    """For each analysis, with its task's place: the latest that shows enough, or else the most.
+
+    Also why the search was cut short, if it was. What it had found by then is still used.
+    """
     chosen: dict[tuple[int, SeriesResult], Report] = {}
-    for prior in priors:
-        for key in ((i, now) for i, task in enumerate(report.tasks) for now in task.analyses):
-            if key not in chosen or worth(*key, prior) > worth(*key, chosen[key]):
-                chosen[key] = prior
-        if all(worth(*key, each) == math.inf for key, each in chosen.items()):
-            break
-    return chosen
+    worth = partial(_usefulness, report)
+    try:
+        for prior in priors:
+            for key in ((i, now) for i, task in enumerate(report.tasks) for now in task.analyses):
+                if key not in chosen or worth(*key, prior) > worth(*key, chosen[key]):
+                    chosen[key] = prior
+            if all(worth(*key, each) == math.inf for key, each in chosen.items()):
+                break
+    except OutageError:
+        raise
+    except Exception as error:  # Whatever it was, it becomes the reason.
+        return chosen, describe(error)
+    return chosen, None
+
+
+def _usefulness(report: Report, i: int, now: SeriesResult, prior: Report) -> float:
+    earlier = _counterpart(now, prior.tasks[i])
+    return -1 if not earlier or _mismatch(report.header, prior.header) else _worth(now, earlier)
+
+
+def _is_misfiled(prior: Report, remembered: Remembered) -> bool:
+    """A PACS may keep the copy of a study that had the wrong patient's ID."""
+    if not prior.header:
+        return False
+    whose, series_uid = identity(prior.header), text(prior.header, "SeriesInstanceUID")
+    return remembered(whose.study_uid).is_superseded(series_uid, whose)
 
 
 def _counterpart(now: SeriesResult, earlier: TaskReport) -> SeriesResult | None:
@@ -133,7 +138,7 @@ def _compared(
     now: SeriesResult,
     prior: Report,
     task: LoadedTask,
-    reported: Reported,
+    remembered: Remembered,
     registered: Callable[[Volume, Volume], Registration],
 ) -> Comparison:
     earlier = _counterpart(now, prior.tasks[i])
@@ -146,13 +151,21 @@ def _compared(
         for each in (report, prior)
     )
     comparison = pair(task, now, earlier, registered(now.volume, earlier.volume), (today, then))
-    known = reported(text(prior.header, "StudyInstanceUID")) if prior.header else []
+    whose = identity(prior.header or Dataset())
+    known = [
+        finding
+        for result in remembered(whose.study_uid).results
+        if result.attribution.current.fits(whose)
+        for part in result.parts
+        if part.task == task.spec.task
+        for finding in part.findings
+    ]
     changes = tuple(_tracked(change, task, earlier, known) for change in comparison.changes)
     return replace(comparison, changes=changes)
 
 
 def _tracked(
-    change: Change, task: LoadedTask, earlier: SeriesResult, known: list[dict[str, Any]]
+    change: Change, task: LoadedTask, earlier: SeriesResult, known: list[ReportedFinding]
 ) -> Change:
     """The earlier report's own UID comes first: it may have been handed down in its turn."""
     if not (finding := change.earlier):
@@ -161,12 +174,9 @@ def _tracked(
     near = [
         each
         for each in known
-        if each["task"] == task.spec.task
-        and measured.distance_mm(each["centre_lps_mm"]) < measured.mean_diameter_mm / 2 + 1
+        if measured.distance_mm(each.centre_lps) < measured.mean_diameter_mm / 2 + 1
     ]
     return replace(
         change,
-        tracking_uid=near[-1]["tracking_uid"]
-        if near
-        else tracking_uid(task.spec, earlier, finding),
+        tracking_uid=near[-1].tracking_uid if near else tracking_uid(task.spec, earlier, finding),
     )

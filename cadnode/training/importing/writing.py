@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from cadnode.domain.identity import digest
 from cadnode.domain.volume import Volume
 from cadnode.durable import write_durably
 from cadnode.errors import CadnodeError, describe
 from cadnode.imaging.files import write_volume
-from cadnode.imaging.identity import digest
 from cadnode.training.dataset import (
     NOT_CALCIFIED,
     TEXTURE_OF_RATING,

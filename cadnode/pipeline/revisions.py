@@ -1,0 +1,247 @@
+"""The revision policy: what a destination is sent, given what it holds and what has come.
+
+Everything here is pure, and compares images, identities and coverage; never words.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cadnode.domain.history import (
+    Action,
+    Cause,
+    Fate,
+    History,
+    Part,
+    Receipt,
+    ReportedFinding,
+    Source,
+)
+from cadnode.domain.identity import Identity
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A result that stands at a destination, or was meant to."""
+
+    receipt: Receipt
+    parts: tuple[Part, ...]
+    # Those whose objects may be there: its own, and until it is all delivered, what it replaced.
+    traces: tuple[Receipt, ...]
+
+    @property
+    def corrected(self) -> bool:
+        return bool(self.receipt.result.attribution.corrected_to)
+
+    @property
+    def counts(self) -> bool:
+        return not self.corrected and self.receipt.fate is not Fate.WITHDRAWN
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    # For each task and region that was analysed.
+    parts: Mapping[tuple[str, str], Action]
+    # The parts to send, where that is not the whole report.
+    only: tuple[Part, ...] | None = None
+    replaces: tuple[Holding, ...] = ()
+    cause: Cause | None = None
+    adds_to: tuple[Holding, ...] = ()
+
+
+class Candidate(NamedTuple):
+    """A stack that suits a task, as far as its headers tell."""
+
+    source: Source
+    identity: Identity
+    # Stands for the task, the identity and the images.
+    token: str
+
+
+def holdings(
+    receipts: Sequence[Receipt], patient: Identity, tasks: Collection[str]
+) -> list[Holding]:
+    """`receipts` are one destination's. A task that has been turned off protects nothing."""
+
+    def traces(receipt: Receipt) -> Iterator[Receipt]:
+        if receipt.fate is not Fate.DELIVERED:
+            for earlier in (each for each in receipts if each.replaced_by == receipt.id):
+                yield from traces(earlier)
+        if receipt.offered or receipt.fate is Fate.DELIVERED:
+            yield receipt
+
+    return [
+        Holding(each, tuple(p for p in each.result.parts if p.task in tasks), tuple(traces(each)))
+        for each in receipts
+        if not each.replaced_by and each.result.attribution.current.fits(patient)
+    ]
+
+
+def decide(
+    held: Sequence[Holding], identity: Identity, fresh: Sequence[Part], *, forced: bool = False
+) -> Decision:
+    """A result is replaced whole or not at all, and only by parts that cover all of its own."""
+    counting = [each for each in held if each.counts]
+    has = [part for each in counting for part in each.parts]
+    actions = {part.key: _action(part, has) if counting else Action.NEW for part in fresh}
+    news = [part for part in fresh if actions[part.key] is not Action.DUPLICATE]
+    corrected = any(each.corrected for each in held)
+
+    if len(_replaced(held, fresh)) == len(held):
+        completed = any(
+            each.receipt.result.attribution.identity.lacks_some_of(identity)
+            and _same_images(each.parts, fresh)
+            for each in counting
+        )
+        causes = {
+            Cause.IDENTITY: corrected or completed,
+            Cause.UNDELIVERED: len(counting) < len(held),
+            Cause.IMAGES: bool(news),
+            Cause.REQUEST: forced,
+        }
+        cause = next((cause for cause, holds in causes.items() if holds), None)
+        if held and not cause:
+            return Decision(Action.DUPLICATE, actions)
+        if not any(each.traces for each in held):
+            return Decision(Action.NEW, actions, replaces=tuple(held))
+        return Decision(Action.REVISION, actions, replaces=tuple(held), cause=cause)
+
+    if counting and not news and not corrected:
+        return Decision(Action.DUPLICATE, actions)
+    # A series is shown whole, so its other regions go with the new one.
+    series = {(part.task, part.source) for part in news}
+    only = tuple(part for part in fresh if (part.task, part.source) in series) if counting else ()
+    replaces = _replaced(held, only or fresh)
+    stands = tuple(each for each in held if each not in replaces and (each.counts or each.traces))
+    cause = Cause.IDENTITY if corrected else Cause.IMAGES
+    if not any(each.traces for each in replaces):
+        action, cause = Action.ADDENDUM if stands else Action.NEW, None
+    else:
+        action = Action.ADDENDUM if stands else Action.REVISION
+    return Decision(action, actions, only or None, replaces, cause, stands)
+
+
+def is_duplicate(
+    held: Sequence[Holding],
+    candidates: Mapping[str, Sequence[Candidate]],
+    regions: Mapping[str, Collection[str]],
+) -> bool:
+    """Whether the headers alone show that `decide` would send nothing.
+
+    Each task's candidates are in the order in which it would try them.
+    """
+    if not held or not all(each.counts for each in held):
+        return False
+    for task, ranked in candidates.items():
+        whole: set[str] = set()
+        for candidate in ranked:
+            known = [
+                part
+                for each in held
+                if _knows(each, candidate.identity)
+                for part in each.parts
+                if part.task == task and _includes(part, candidate.source)
+            ]
+            if not known and not any(candidate.token in each.receipt.examined for each in held):
+                return False
+            whole |= {p.region for p in known if p.whole and _same(p.source, candidate.source)}
+            if "" in whole or whole >= set(regions[task]):
+                break
+    return True
+
+
+def left_out(
+    history: History, patient: Identity, series_uids: Collection[str], sent: Sequence[Part]
+) -> dict[str, list[ReportedFinding]]:
+    """By task: earlier findings that these parts neither list nor rule out."""
+    later, found = list(sent), dict[str, list[ReportedFinding]]()
+    for result in reversed(history.results):
+        if not result.attribution.current.fits(patient):
+            continue
+        # Of another identity's result, only what rests on this patient's images is theirs.
+        parts = [
+            part
+            for part in result.parts
+            if not result.attribution.corrected_to
+            or part.source.series_uid in series_uids
+            or any(part.source.is_the_scan_of(each.source) for each in sent)
+        ]
+        for part in parts:
+            if not any(covers(each, part) for each in later):
+                found.setdefault(part.task, []).extend(_unlisted(part, later))
+        later += parts
+    return found
+
+
+def covers(new: Part, old: Part) -> bool:
+    """Whether nothing would be lost if the one stood in the other's place."""
+    ours, theirs = new.source, old.source
+    if not new.is_about(old):
+        return False
+    if _same(ours, theirs):
+        return _no_worse(ours, theirs)
+    same_series = ours.series_uid == theirs.series_uid
+    if (same_series or ours.frame == theirs.frame) and any(
+        ours.leaves_out(each.centre_lps) for each in old.findings
+    ):
+        return False
+    if new.whole != old.whole:
+        return new.whole
+    if not ours.box or not theirs.box:
+        return new.whole or (same_series and ours.images > theirs.images)
+    return _spans(ours, theirs) or (new.whole and not same_series and _no_worse(ours, theirs))
+
+
+def _action(part: Part, has: Sequence[Part]) -> Action:
+    stored = [each for each in has if each.is_about(part)]
+    if any(covers(each, part) for each in stored):
+        return Action.DUPLICATE
+    if any(covers(part, each) for each in stored):
+        return Action.REVISION
+    completes = part.whole and not any(each.whole for each in stored)
+    return Action.ADDENDUM if not stored or completes or _unlisted(part, has) else Action.DUPLICATE
+
+
+def _replaced(held: Sequence[Holding], parts: Sequence[Part]) -> tuple[Holding, ...]:
+    return tuple(
+        each
+        for each in held
+        if each.corrected or all(any(covers(new, old) for new in parts) for old in each.parts)
+    )
+
+
+def _unlisted(part: Part, others: Sequence[Part]) -> list[ReportedFinding]:
+    listed = [finding for each in others if each.task == part.task for finding in each.findings]
+    return [finding for finding in part.findings if not any(map(finding.is_at, listed))]
+
+
+def _knows(held: Holding, identity: Identity) -> bool:
+    known = held.receipt.result.attribution.identity
+    return not known.contradicts(identity) and not known.lacks_some_of(identity)
+
+
+def _includes(part: Part, source: Source) -> bool:
+    if not part.source.box:
+        return part.source.series_uid == source.series_uid and (
+            part.whole or part.source.images == source.images
+        )
+    return _spans(part.source, source)
+
+
+def _same_images(old: Sequence[Part], new: Sequence[Part]) -> bool:
+    return any(_same(a.source, b.source) for a in old for b in new)
+
+
+def _same(a: Source, b: Source) -> bool:
+    alike = not a.box or not b.box or a.box == b.box
+    return alike and (a.series_uid, a.images) == (b.series_uid, b.images)
+
+
+def _spans(ours: Source, theirs: Source) -> bool:
+    fewer = ours.series_uid == theirs.series_uid and ours.images < theirs.images
+    return ours.spans(theirs) and _no_worse(ours, theirs) and not fewer
+
+
+def _no_worse(ours: Source, theirs: Source) -> bool:
+    return not ours.rank or not theirs.rank or ours.rank <= theirs.rank
