@@ -16,7 +16,7 @@ from cadnode.domain.volume import Volume
 from cadnode.pipeline.follow_up.comparison import followed_up
 from cadnode.pipeline.models import load_tasks
 from cadnode.pipeline.run import analyse_volume
-from cadnode.training.dataset import read_dataset
+from cadnode.training.nodules.dataset import read_dataset
 
 # Each laid-in nodule's fate, with its size then and now as multiples of its real diameter.
 FATES = [("stable", 1, 1)] * 10 + [

@@ -31,7 +31,7 @@ print(finder.description)
 def measure(folder):
     report = analyse_input(folder, [task])
     analysis = report.analyses[0]
-    slices = axial_slices(analysis.volume, analysis.detections.organ)
+    slices = axial_slices(analysis.volume, finder.model.settings, analysis.detections.organ)
     centres_lps = np.resize(
         [mark.centre_lps for mark in analysis.detections.candidates], (CANDIDATES, 3)
     )

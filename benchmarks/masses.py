@@ -13,7 +13,7 @@ from benchmarks.simulation import lung_places, paste
 from cadnode.analysis.anatomy.finder import load_anatomy
 from cadnode.analysis.nodules import task
 from cadnode.analysis.task import Options
-from cadnode.training.dataset import read_dataset
+from cadnode.training.nodules.dataset import read_dataset
 
 cases = [case for case in read_dataset(Path(sys.argv[1])) if case.split == "val"]
 donors = [

@@ -8,7 +8,7 @@ from cadnode.analysis.anatomy.lungs import find_lungs
 from cadnode.analysis.anatomy.overview import SPACING_MM
 from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
-from cadnode.training.outline_scores import own_readers
+from cadnode.training.nodules.outline_scores import own_readers
 
 MAX_BREATH_MM = 15
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cadnode.domain.volume import Box, Mask, Volume
+from cadnode.domain.volume import Box, Floats, Mask, Volume
 
 # An outline that lies this much within another is the same lesion.
 SAME_LESION = 0.3
@@ -22,6 +22,17 @@ def components(mask: Mask, structure: Mask | None = None) -> tuple[NDArray[Any],
 def largest(mask: Mask) -> Mask:
     labels, sizes = components(mask)
     return np.asarray(mask & (labels == sizes.argmax()))
+
+
+def part_nearest(mask: Volume, point_lps: Floats, structure: Mask | None = None) -> Mask:
+    """The connected part that comes nearest to the point; nothing, if the mask is empty."""
+    labels, count = ndimage.label(mask.voxels, structure)
+    if count < 2:
+        return np.asarray(labels > 0)
+    index = np.argwhere(labels)
+    # Rounded, so that a tie is not settled by where the grid's origin lies.
+    distances_mm = np.linalg.norm(mask.grid.to_lps(index) - point_lps, axis=1).round(6)
+    return np.asarray(labels == labels[tuple(index[distances_mm.argmin()])])
 
 
 def open_to_edge(mask: Mask) -> Mask:

@@ -102,8 +102,8 @@ def train(
     from cadnode.analysis.nn.device import choose_device
     from cadnode.analysis.nodules.model import BUNDLED
     from cadnode.logs import set_up_logging
-    from cadnode.training.dataset import read_dataset
-    from cadnode.training.train import Recipe, train
+    from cadnode.training.nodules.dataset import read_dataset
+    from cadnode.training.nodules.train import Recipe, train
 
     if not method and (base or paper_steps):
         raise CadnodeError("--base and --paper-steps go with --method.")
@@ -170,8 +170,8 @@ def evaluate(
 ) -> None:
     """Measure detection, outlines and types against a data set's labels."""
     from cadnode.logs import set_up_logging
-    from cadnode.training.detection_scores import score_submission
-    from cadnode.training.scorecard import write_scorecard
+    from cadnode.training.nodules.detection_scores import score_submission
+    from cadnode.training.nodules.scorecard import write_scorecard
 
     if sum(map(bool, (model, folds, marks))) > 1:
         raise CadnodeError("Give at most one of --model, --folds and --marks.")
@@ -190,10 +190,10 @@ def evaluate(
         print(write_scorecard(score_submission(data, marks), out))
         return
     from cadnode.analysis.nodules.model import BUNDLED, load_model
-    from cadnode.training.dataset import read_dataset
-    from cadnode.training.evaluate import Evaluation
-    from cadnode.training.folds import cross_validate
-    from cadnode.training.train import Recipe
+    from cadnode.training.nodules.cross_validation import cross_validate
+    from cadnode.training.nodules.dataset import read_dataset
+    from cadnode.training.nodules.evaluate import Evaluation
+    from cadnode.training.nodules.train import Recipe
 
     cases, evaluation = read_dataset(data), Evaluation(device or "auto", outlines)
     if folds:
@@ -226,8 +226,9 @@ def _evaluate_nodes(
     from cadnode.analysis.lymph_nodes.model import BUNDLED, load_model
     from cadnode.analysis.nn.device import choose_device
     from cadnode.training.lymph_nodes.dataset import read_dataset
-    from cadnode.training.lymph_nodes.evaluate import evaluate, write_figures
+    from cadnode.training.lymph_nodes.evaluate import evaluate
     from cadnode.training.lymph_nodes.experiment import Experiment
+    from cadnode.training.lymph_nodes.scorecard import write_scorecard
 
     data, model = read_dataset(root), load_model(folder or BUNDLED)
     collection = [case for case in data.scans if case.region]
@@ -242,7 +243,7 @@ def _evaluate_nodes(
         )
     else:
         figures = evaluate(model, data if split == "all" else data.split(split), device, seed)
-    print(write_figures(figures, out))
+    print(write_scorecard(figures, out))
 
 
 def _task_for(

@@ -5,8 +5,8 @@ from cadnode.analysis.anatomy.lungs import LEFT, RIGHT, find_lungs
 from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 from cadnode.imaging.phantom import chest
-from cadnode.training.dataset import read_dataset
-from cadnode.training.evaluate import Evaluation
+from cadnode.training.nodules.dataset import read_dataset
+from cadnode.training.nodules.evaluate import Evaluation
 
 CHEST = chest(spacing_zyx_mm=(2.5, 2, 2))
 EVERYTHING = slice(None)

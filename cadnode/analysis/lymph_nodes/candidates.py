@@ -8,11 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from cadnode.analysis.lymph_nodes.networks import Detector
+from cadnode.analysis.lymph_nodes.settings import Settings
 from cadnode.analysis.nn.device import inference_precision
+from cadnode.analysis.nn.peaks import Peaks, distinct, find_peaks
 from cadnode.domain.volume import Floats, Volume
 
 CANDIDATES = 48
-MIN_LOGIT = -7.0
 PIXELS_A_BATCH = 300_000
 
 
@@ -24,7 +25,7 @@ class Candidate:
 
 
 @dataclass(frozen=True, eq=False)
-class Heat:
+class Heatmap:
     logits: Volume
     diameters_mm: Volume
 
@@ -36,7 +37,7 @@ class Heat:
 
 
 @torch.inference_mode()
-def heat_of(detector: Detector, slices: Volume, device: torch.device) -> Heat:
+def heatmap_of(detector: Detector, slices: Volume, device: torch.device) -> Heatmap:
     _, rows, columns = slices.grid.shape
     padding = (0, -columns % Detector.SIDE_MULTIPLE, 0, -rows % Detector.SIDE_MULTIPLE)
     parts: list[Tensor] = []
@@ -45,33 +46,26 @@ def heat_of(detector: Detector, slices: Volume, device: torch.device) -> Heat:
             parts.append(detector(functional.pad(hu.to(device).float(), padding)).cpu())
     grid = slices.grid.coarsened((1, Detector.STRIDE, Detector.STRIDE))
     maps = torch.cat(parts)[..., : grid.shape[1], : grid.shape[2]].numpy()
-    return Heat(Volume(maps[:, 0], grid), Volume(np.exp(maps[:, 1].clip(1.6, 4.2)), grid))
+    return Heatmap(Volume(maps[:, 0], grid), Volume(np.exp(maps[:, 1].clip(1.6, 4.2)), grid))
 
 
-def find_candidates(heat: Heat, searched: Volume | None, most: int = CANDIDATES) -> list[Candidate]:
+def find_candidates(
+    heatmap: Heatmap, settings: Settings, searched: Volume | None, most: int = CANDIDATES
+) -> list[Candidate]:
     """Distinct peaks in the searched mask, or anywhere if there is none; the strongest first."""
-    grid, logits = heat.logits.grid, heat.logits.voxels
+    grid, logits = heatmap.logits.grid, heatmap.logits.voxels
     # A node shows in each of its slices. Blending neighbours moves its peak to the middle one.
     share = 0.25 if grid.spacing_mm[0] < 4 else 0.15
     above, below = (np.pad(logits, ((1, 1), (0, 0), (0, 0)), "edge")[s] for s in np.s_[2:, :-2])
     logits = (1 - 2 * share) * logits + share * (above + below)
-    index = np.argwhere(logits > MIN_LOGIT)
-    offsets = np.argwhere(np.ones((1, 3, 3))) - (0, 1, 1)
-    padded = np.pad(logits, 1, constant_values=-np.inf)
-    around = padded[tuple(np.moveaxis(index[:, None] + 1 + offsets, -1, 0))]
-    peaks = around[:, 4] >= around.max(axis=1)
+    peaks = find_peaks(Volume(logits, grid), settings.min_peak_logit, (0, 1, 1))
     if searched:
-        peaks &= searched.at(grid.to_lps(index)) > 0
-    index, around = index[peaks], around[peaks]
-    weights = np.exp(around - around[:, 4:5])
-    centres_lps = grid.to_lps(index + weights @ offsets / weights.sum(axis=1, keepdims=True))
-    heights = around[:, 4].copy()
-    found: list[Candidate] = []
-    while len(found) < most and np.isfinite(heights).any():
-        best = heights.argmax()
-        diameter_mm = float(heat.diameters_mm.voxels[tuple(index[best])])
-        found.append(Candidate(centres_lps[best], diameter_mm, float(heights[best])))
-        # Nodes and their mimics run along the body, so a peak claims more of that direction.
-        apart_mm = np.linalg.norm((centres_lps - centres_lps[best]) * (1, 1, 0.7), axis=1)
-        heights[apart_mm < max(0.55 * diameter_mm, 7)] = -np.inf
-    return found
+        inside = searched.at(grid.to_lps(peaks.index_zyx)) > 0
+        peaks = Peaks._make(each[inside] for each in peaks)
+    diameters_mm = heatmap.diameters_mm.voxels[tuple(peaks.index_zyx.T)]
+    # Nodes and their mimics run along the body, so a peak claims more of that direction.
+    kept = distinct(peaks.centres_lps * (1, 1, 0.7), np.maximum(0.55 * diameters_mm, 7), most)
+    return [
+        Candidate(peaks.centres_lps[i], float(diameters_mm[i]), float(peaks.logits[i]))
+        for i in kept
+    ]

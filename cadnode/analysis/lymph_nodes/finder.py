@@ -1,23 +1,27 @@
 """From a CT volume to measured lymph nodes."""
 
-import logging
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import torch
 from scipy.special import expit
 
 from cadnode.analysis.anatomy.finder import Anatomy
 from cadnode.analysis.anatomy.overview import AERATED_HU
-from cadnode.analysis.lymph_nodes.candidates import CANDIDATES, Candidate, find_candidates, heat_of
+from cadnode.analysis.lymph_nodes.candidates import (
+    CANDIDATES,
+    Candidate,
+    find_candidates,
+    heatmap_of,
+)
 from cadnode.analysis.lymph_nodes.model import Model
 from cadnode.analysis.lymph_nodes.outlines import outline
 from cadnode.analysis.lymph_nodes.regions import Regions, find_regions
 from cadnode.analysis.lymph_nodes.slices import axial_slices
-from cadnode.analysis.lymph_nodes.task import is_enlarged
+from cadnode.analysis.lymph_nodes.spec import is_enlarged
 from cadnode.analysis.masks import dilated, take_apart
-from cadnode.analysis.nn.device import choose_device, describe_device
-from cadnode.analysis.nn.layers import for_inference
+from cadnode.analysis.nn.device import describe_device
+from cadnode.analysis.nn.fallback import frozen_on, with_fallback
 from cadnode.analysis.nn.random_views import (
     VIEWS,
     fixed_poses,
@@ -30,7 +34,6 @@ from cadnode.domain.findings import Detections, ExtraView, Finding, Mark
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Volume
 
-log = logging.getLogger(__name__)
 # In less than this height, a node cannot be told from a vessel by its shape.
 MIN_VIEWED_MM = 15
 # With this share of the candidates marked, there may be more nodes than candidates.
@@ -56,27 +59,27 @@ class Judged:
 class NodeFinder:
     def __init__(self, model: Model, options: Options) -> None:
         self.model, self.options = model, options
-        self.device = device = choose_device(options.device)
-        self.detector = for_inference(model.detector, device)
-        self.views = for_inference(model.views, device)
-        self.outliner = for_inference(model.outliner, device)
+        frozen, self.device = frozen_on(model, options.device)
+        self.detector, self.views, self.outliner = frozen.detector, frozen.views, frozen.outliner
 
     @property
     def description(self) -> str:
         return f"model {self.model.version} on {describe_device(self.device)}"
 
     def analyse(self, volume: Volume, anatomy: Anatomy | None) -> Detections:
-        try:
-            return self._search(volume, anatomy)
-        except torch.OutOfMemoryError:
-            log.warning("%s is out of memory; trying the CPU.", self.device)
-        return NodeFinder(self.model, replace(self.options, device="cpu"))._search(volume, anatomy)
+        on_cpu = partial(NodeFinder, self.model, replace(self.options, device="cpu"))
+        return with_fallback(
+            self.device,
+            lambda: self._search(volume, anatomy),
+            lambda: on_cpu()._search(volume, anatomy),
+        )
 
     def _search(self, volume: Volume, anatomy: Anatomy | None) -> Detections:
         regions = find_regions(anatomy) if anatomy else None
         searched = regions.labels if regions else None
-        slices = axial_slices(volume, searched, self.device)
-        candidates = find_candidates(heat_of(self.detector, slices, self.device), searched)
+        slices = axial_slices(volume, self.model.settings, searched, self.device)
+        heatmap = heatmap_of(self.detector, slices, self.device)
+        candidates = find_candidates(heatmap, self.model.settings, searched)
         threshold = self.model.scoring.threshold
         min_score = self.options.least_score(threshold)
         judged = self._judged(slices, candidates, min(min_score, threshold))
@@ -138,7 +141,9 @@ class NodeFinder:
         for each in likely:
             if any(mask.at(each.candidate.centre_lps) for mask in masks):
                 continue
-            mask = outline(self.outliner, slices, each.candidate, volume.grid, self.device)
+            mask = outline(
+                self.outliner, self.model.settings, slices, each.candidate, volume.grid, self.device
+            )
             if not mask or _lies_in_lung(mask, volume) or take_apart(mask, masks) is not None:
                 continue
             masks.append(mask)

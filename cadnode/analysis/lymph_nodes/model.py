@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import expit
 
 from cadnode.analysis.lymph_nodes.networks import Detector, Outliner, view_classifier
-from cadnode.analysis.lymph_nodes.task import SPEC
+from cadnode.analysis.lymph_nodes.settings import Settings
+from cadnode.analysis.lymph_nodes.spec import SPEC
 from cadnode.analysis.nn.model_folder import networks_of, reading, write_folder
 from cadnode.analysis.nn.random_views import ViewClassifier
 from cadnode.domain.volume import Floats
@@ -37,10 +38,16 @@ class Model:
     version: str = "unsaved"
     # On whole real scans. Only a person who has seen the figures sets this, in the model's card.
     validated: bool = False
+    settings: Settings = field(default_factory=Settings)
 
 
 def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
-    card = {"scoring": asdict(model.scoring), "validated": model.validated, "training": training}
+    card = {
+        "scoring": asdict(model.scoring),
+        "settings": asdict(model.settings),
+        "validated": model.validated,
+        "training": training,
+    }
     write_folder(folder, SPEC.task, model, card)
 
 
@@ -48,6 +55,7 @@ def load_model(folder: Path) -> Model:
     with reading(folder, SPEC.task, SPEC.noun) as contents:
         scoring, validated = Scoring(**contents.card["scoring"]), contents.card["validated"] is True
         networks = Detector(), view_classifier(), Outliner()
-        model = Model(*networks, scoring, contents.version(scoring), validated)
+        settings = contents.settings(Settings)
+        model = Model(*networks, scoring, contents.version(scoring, settings), validated, settings)
         networks_of(model).load_state_dict(contents.tensors)
     return model

@@ -2,17 +2,15 @@
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from cadnode.analysis.lymph_nodes.candidates import Candidate
 from cadnode.analysis.lymph_nodes.networks import Outliner
+from cadnode.analysis.lymph_nodes.settings import Settings
+from cadnode.analysis.masks import part_nearest
 from cadnode.analysis.nn.device import inference_precision
 from cadnode.analysis.nn.sampling import resample
-from cadnode.domain.volume import UPRIGHT, Floats, Grid, Mask, Volume
-
-PIXELS_A_DIAMETER = 19
-MIN_PIXEL_MM, MAX_PIXEL_MM = 0.65, 3.5
+from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 
 
 def slices_reached(diameter_mm: float, slice_mm: float) -> int:
@@ -20,9 +18,11 @@ def slices_reached(diameter_mm: float, slice_mm: float) -> int:
     return int(np.ceil(1.2 * max(diameter_mm, 10) / slice_mm))
 
 
-def patch_grid(centre_lps: Floats, diameter_mm: float, slice_mm: float, reach: int) -> Grid:
+def patch_grid(
+    settings: Settings, centre_lps: Floats, diameter_mm: float, slice_mm: float, reach: int
+) -> Grid:
     """The key slice with `reach` slices on either side, scaled to the node."""
-    pixel_mm = np.clip(diameter_mm / PIXELS_A_DIAMETER, MIN_PIXEL_MM, MAX_PIXEL_MM)
+    pixel_mm = settings.outline_pixel_mm(diameter_mm)
     shape = (2 * reach + 1, Outliner.SIDE, Outliner.SIDE)
     return Grid.around(centre_lps, shape, UPRIGHT * [slice_mm, pixel_mm, pixel_mm])
 
@@ -36,6 +36,7 @@ def questions(patch: Tensor, grid: Grid, wanted: Tensor) -> tuple[Tensor, Tensor
 
 def outline(
     outliner: Outliner,
+    settings: Settings,
     slices: Volume,
     candidate: Candidate,
     onto: Grid,
@@ -46,17 +47,21 @@ def outline(
     # A look at the key slice alone corrects the first stage's centre and size.
     index, diameter_mm = slices.grid.to_index(candidate.centre_lps), candidate.diameter_mm
     centre_lps = slices.grid.to_lps([np.rint(index[0]), *index[1:]])
-    first = _logits(outliner, slices, patch_grid(centre_lps, diameter_mm, slice_mm, 0), device)
+    first = _logits(
+        outliner, slices, patch_grid(settings, centre_lps, diameter_mm, slice_mm, 0), device
+    )
     if not len(seen := np.argwhere(first.voxels > 0)):
         return None
     centre_lps = first.grid.to_lps(seen.mean(axis=0))
     diameter_mm = 2 * first.grid.spacing_mm[1] * (len(seen) / np.pi) ** 0.5
 
     reach = slices_reached(diameter_mm, slice_mm) if len(slices.voxels) > 1 else 0
-    logits = _logits(outliner, slices, patch_grid(centre_lps, diameter_mm, slice_mm, reach), device)
+    logits = _logits(
+        outliner, slices, patch_grid(settings, centre_lps, diameter_mm, slice_mm, reach), device
+    )
     grid = onto.part(onto.box_around(logits.grid.corners_lps))
     inside = (resample(logits, grid).numpy() > 0) & logits.grid.holds(grid.points_lps())
-    return _part_at(inside, grid, centre_lps)
+    return Volume(part_nearest(Volume(inside, grid), centre_lps), grid) if inside.any() else None
 
 
 @torch.inference_mode()
@@ -69,16 +74,6 @@ def _logits(outliner: Outliner, slices: Volume, grid: Grid, device: torch.device
     # A node is one piece in each slice; a second piece is its neighbour.
     for z, plane in enumerate(voxels[:, None]):
         own = grid.part((slice(z, z + 1), slice(0, Outliner.SIDE), slice(0, Outliner.SIDE)))
-        if piece := _part_at(plane > 0, own, own.corners_lps.mean(axis=0)):
-            plane[(plane > 0) & ~piece.voxels] = -1
+        piece = part_nearest(Volume(plane > 0, own), own.corners_lps.mean(axis=0))
+        plane[(plane > 0) & ~piece] = -1
     return Volume(voxels, grid)
-
-
-def _part_at(mask: Mask, grid: Grid, centre_lps: Floats) -> Volume | None:
-    """The connected part nearest to the centre."""
-    labels, count = ndimage.label(mask)
-    if not count:
-        return None
-    index = np.argwhere(mask)
-    nearest = index[np.linalg.norm(grid.to_lps(index) - centre_lps, axis=1).argmin()]
-    return Volume(labels == labels[tuple(nearest)], grid)

@@ -8,7 +8,7 @@ from scipy import ndimage, signal
 from cadnode.analysis.anatomy.finder import Anatomy
 from cadnode.analysis.anatomy.lungs import LEFT, RIGHT
 from cadnode.analysis.anatomy.overview import SPACING_MM, Overview
-from cadnode.analysis.lymph_nodes.task import SPEC
+from cadnode.analysis.lymph_nodes.spec import SPEC
 from cadnode.analysis.masks import eroded, open_to_edge
 from cadnode.domain.coverage import Coverage, Region
 from cadnode.domain.volume import Floats, Grid, Mask, Volume

@@ -1,21 +1,21 @@
-"""The copy of a scan that the lymph node networks see: axial slices of 1 mm pixels."""
+"""The copy of a scan that the lymph node networks see: axial slices of square pixels."""
 
 import numpy as np
 import torch
 
+from cadnode.analysis.lymph_nodes.settings import Settings
 from cadnode.analysis.masks import bounding_box
 from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
 
-PIXEL_MM = 1.0
-# Thinner slices are averaged to about this: a node differs from its surroundings by little more
-# than a thin slice's noise.
-SLICE_MM = 2.2
 CONTEXT_MM = 24
 
 
 def axial_slices(
-    volume: Volume, searched: Volume | None = None, device: torch.device | None = None
+    volume: Volume,
+    settings: Settings,
+    searched: Volume | None = None,
+    device: torch.device | None = None,
 ) -> Volume:
     """All of the volume, or what surrounds the searched mask.
 
@@ -23,7 +23,7 @@ def axial_slices(
     """
     source = volume.grid
     step_mm = float(1 / np.abs(source.inverse[:, 2]).max())
-    averaged = min(max(round(SLICE_MM / step_mm), 1), min(source.shape))
+    averaged = min(max(round(settings.slice_mm / step_mm), 1), min(source.shape))
     low, high = source.corners_lps.min(axis=0), source.corners_lps.max(axis=0)
     if searched:
         corners_lps = searched.grid.part(bounding_box(searched.voxels > 0, 0)).corners_lps
@@ -31,7 +31,7 @@ def axial_slices(
         high = np.minimum(high, corners_lps.max(axis=0) + CONTEXT_MM)
     first_z = source.affine[2, 3]
     low[2] = first_z + (np.floor((low[2] - first_z) / step_mm + 0.501) - 0.5) * step_mm
-    steps_mm = np.array([step_mm, PIXEL_MM, PIXEL_MM])
+    steps_mm = np.array([step_mm, settings.pixel_mm, settings.pixel_mm])
     shape = np.ceil((high - low)[::-1] / steps_mm - 1e-3).clip(min=1).astype(int)
     shape[0] += -shape[0] % averaged
     grid = Grid.of(shape, UPRIGHT * steps_mm, low + steps_mm[::-1] / 2)

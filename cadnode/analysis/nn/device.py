@@ -1,5 +1,6 @@
 """Which processor runs the networks, and in what precision."""
 
+import logging
 import re
 from contextlib import AbstractContextManager, nullcontext
 
@@ -7,11 +8,13 @@ import torch
 
 from cadnode.errors import CadnodeError
 
+log = logging.getLogger(__name__)
+
 
 def choose_device(name: str) -> torch.device:
     """`name` is auto, cpu, cuda or cuda:N."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() and _cuda_works() else "cpu"
     if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
         raise CadnodeError(f"There is no device {name!r}; choose auto, cpu, cuda or cuda:N.")
     device = torch.device(name)
@@ -21,6 +24,22 @@ def choose_device(name: str) -> torch.device:
             "devices; check the driver and torch's build, or choose auto or cpu."
         )
     return device
+
+
+def _cuda_works() -> bool:
+    """torch lists a GPU even if this build has no kernels for it, so a layer is tried on it."""
+    try:
+        ones = torch.ones(1, 1, 3, 3, device="cuda")
+        torch.conv2d(ones, ones).relu().item()
+    except RuntimeError as error:
+        log.warning("The GPU cannot be used (%s); using the CPU.", first_line(error))
+        return False
+    return True
+
+
+def first_line(error: Exception) -> str:
+    """CUDA's errors go on with several lines of advice on debugging."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def describe_device(device: torch.device) -> str:
@@ -37,7 +56,7 @@ def inference_precision(device: torch.device) -> AbstractContextManager[object]:
 def training_precision(device: torch.device) -> torch.autocast:
     """bfloat16 where the hardware has it, which about doubles the speed."""
     native = (
-        torch.cuda.is_bf16_supported()
+        torch.cuda.is_bf16_supported(including_emulation=False)
         if device.type == "cuda"
         else torch.cpu._is_avx512_bf16_supported()
     )

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 from safetensors import SafetensorError
@@ -14,8 +15,11 @@ from torch import Tensor, nn
 
 from cadnode.errors import CadnodeError
 
-FORMAT = 1
+FORMAT = 2
+# Format 1 has no "settings": it means their defaults.
+FORMATS = (1, FORMAT)
 CARD, WEIGHTS = "model.json", "weights.safetensors"
+Fields = TypeVar("Fields")
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,23 @@ class Contents:
     tensors: dict[str, Tensor]
     weights: bytes
 
-    def version(self, scoring: object) -> str:
-        """Taken from the content, so that two different models can never report the same one."""
-        digest = hashlib.sha256(self.weights + repr(scoring).encode()).hexdigest()
+    def settings(self, kind: type[Fields]) -> Fields:
+        """The constants that were fitted to these weights, as a dataclass with defaults."""
+        stated = self.card.get("settings", {})
+        for name, value in dict(stated).items():
+            if not isinstance(value, int | float) or not math.isfinite(value):
+                raise ValueError(f"its setting {name} is not a number")
+        return kind(**stated)
+
+    def version(self, scoring: object, settings: object) -> str:
+        """Taken from the content, so that two different models can never report the same one.
+
+        Settings count where they differ from their defaults: stating those changes no model.
+        """
+        defaults = vars(type(settings)())
+        changed = {name: each for name, each in vars(settings).items() if each != defaults[name]}
+        described = repr(scoring) + (json.dumps(changed, sort_keys=True) if changed else "")
+        digest = hashlib.sha256(self.weights + described.encode()).hexdigest()
         return f"{self.card['task']}-{digest[:8]}"
 
 
@@ -53,7 +71,7 @@ def reading(folder: Path, task: str, noun: str) -> Iterator[Contents]:
     """Whatever does not fit while the model is built from the contents is the folder's fault."""
     try:
         card = json.loads((folder / CARD).read_bytes())
-        if (card["format"], card["task"]) != (FORMAT, task):
+        if card["format"] not in FORMATS or card["task"] != task:
             raise ValueError(f"it is a {card['task']} model of format {card['format']}")
         weights = (folder / WEIGHTS).read_bytes()
         yield Contents(card, safetensors.torch.load(weights), weights)

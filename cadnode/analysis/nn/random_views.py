@@ -126,7 +126,9 @@ def sample_views(volume: Volume, centre_lps: Floats, poses: Floats, device: torc
         ]
     )
     matrices = torch.tensor(to_source[:, ::-1].copy(), dtype=torch.float32, device=device)
-    points = torch.einsum("vij,pyxj->vpyxi", matrices, planes)
+    # Under mixed precision this product would be rounded to a good part of a voxel.
+    with torch.autocast(device.type, enabled=False):
+        points = torch.einsum("vij,pyxj->vpyxi", matrices, planes)
     hu = (
         torch.from_numpy(source.voxels.astype(np.float32))
         .to(device)

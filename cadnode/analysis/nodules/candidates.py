@@ -10,20 +10,17 @@ from torch import Tensor
 
 from cadnode.analysis.anatomy.lungs import Lungs
 from cadnode.analysis.nn.device import inference_precision
+from cadnode.analysis.nn.peaks import distinct, find_peaks
 from cadnode.analysis.nn.sampling import resample
 from cadnode.analysis.nodules.networks import Detector
+from cadnode.analysis.nodules.settings import Settings
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 
-NODULE_SPACING_MM = 1.0
-# At a third of the resolution, a mass of 30 to 90 mm looks like a nodule.
-MASS_SPACING_MM = 3.0
-MIN_MASS_MM = 22.0
 # How far beyond the lung mask a nodule's surface may begin: pleural nodules lie outside the mask.
 REACH_MM = 4.0
 TILE_SIDE = 352
 TILE_VOXELS = 12_000_000
 HALO = 12
-MIN_LOGIT = -4.0
 # Far more peaks than any lung has nodules; it bounds the work on noise.
 VOXELS_A_PEAK = 1500
 
@@ -38,6 +35,7 @@ class Candidate:
 
 def find_candidates(
     detector: Detector,
+    settings: Settings,
     volume: Volume,
     lungs: Lungs | None,
     device: torch.device,
@@ -46,8 +44,11 @@ def find_candidates(
     """Distinct peaks in or at the lungs, or anywhere if there is no mask; the strongest first."""
     regions = lungs.corners_lps() if lungs else [volume.grid.corners_lps]
     found: list[Candidate] = []
-    for spacing_mm in (NODULE_SPACING_MM, MASS_SPACING_MM):
-        if spacing_mm == MASS_SPACING_MM:
+    for spacing_mm, masses in (
+        (settings.nodule_spacing_mm, False),
+        (settings.mass_spacing_mm, True),
+    ):
+        if masses:
             regions = [np.concatenate(regions)]
         peaks = [
             peak
@@ -55,10 +56,10 @@ def find_candidates(
             for tile, core in _tiles(
                 corners_lps, spacing_mm, 2 * REACH_MM * spacing_mm if lungs else 0, tile_voxels
             )
-            for peak in _peaks(_maps(detector, volume, tile, device), tile)
+            for peak in _peaks(_maps(detector, volume, tile, device), tile, settings.min_peak_logit)
             if core.holds(peak.centre_lps)
             and volume.grid.holds(peak.centre_lps)
-            and (spacing_mm == NODULE_SPACING_MM or peak.diameter_mm >= MIN_MASS_MM)
+            and (not masses or peak.diameter_mm >= settings.min_mass_mm)
             and (not lungs or lungs.distance_mm(peak.centre_lps) <= REACH_MM + peak.diameter_mm / 2)
         ]
         found += _distinct(peaks)
@@ -96,29 +97,16 @@ def _maps(detector: Detector, volume: Volume, tile: Grid, device: torch.device) 
     return maps[0].cpu()
 
 
-def _peaks(maps: Tensor, tile: Grid) -> Iterator[Candidate]:
+def _peaks(maps: Tensor, tile: Grid, floor: float) -> Iterator[Candidate]:
     logits, log_diameters = maps.numpy()
-    padded = np.pad(logits, 1, constant_values=-np.inf)
-    offsets = np.array(list(product((-1, 0, 1), repeat=3)))
-    index = np.argwhere(logits > MIN_LOGIT)
-    around = padded[tuple(np.moveaxis(index[:, None] + 1 + offsets, -1, 0))]
-    heights = logits[tuple(index.T)]
-    peaks = np.flatnonzero(heights >= around.max(axis=1))
-    grid, spacing_mm = tile.coarsened(Detector.STRIDE), float(tile.spacing_mm[0])
-    for peak in peaks[np.argsort(-heights[peaks])][: 10 + logits.size // VOXELS_A_PEAK]:
-        weights = np.exp((around[peak] - heights[peak]) / 2)
-        centre_lps = grid.to_lps(index[peak] + weights @ offsets / weights.sum())
-        diameter = np.exp(log_diameters[tuple(index[peak])].clip(1, 3.7))
-        yield Candidate(centre_lps, float(diameter * spacing_mm), float(heights[peak]), spacing_mm)
+    peaks = find_peaks(Volume(logits, tile.coarsened(Detector.STRIDE)), floor, (1, 1, 1), 2)
+    spacing_mm, most = float(tile.spacing_mm[0]), 10 + logits.size // VOXELS_A_PEAK
+    for index, centre_lps, logit in zip(*(each[:most] for each in peaks), strict=True):
+        diameter = np.exp(log_diameters[tuple(index)].clip(1, 3.7))
+        yield Candidate(centre_lps, float(diameter * spacing_mm), float(logit), spacing_mm)
 
 
 def _distinct(peaks: list[Candidate]) -> list[Candidate]:
-    """Drops each peak that lies within a stronger one."""
     peaks = sorted(peaks, key=lambda peak: -peak.logit)
-    centres = np.array([peak.centre_lps for peak in peaks])
-    free = np.ones(len(peaks), bool)
-    for i, peak in enumerate(peaks):
-        if free[i]:
-            radius_mm = max(peak.diameter_mm / 2, 3.5 * peak.spacing_mm)
-            free[i + 1 :] &= np.linalg.norm(centres[i + 1 :] - peak.centre_lps, axis=1) > radius_mm
-    return [peak for peak, kept in zip(peaks, free, strict=True) if kept]
+    radii_mm = np.array([max(peak.diameter_mm / 2, 3.5 * peak.spacing_mm) for peak in peaks])
+    return [peaks[i] for i in distinct(np.array([peak.centre_lps for peak in peaks]), radii_mm)]

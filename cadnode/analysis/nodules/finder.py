@@ -1,24 +1,23 @@
 """From a CT volume to measured, typed nodules."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import torch
 from scipy.special import expit
 
 from cadnode.analysis.anatomy.finder import Anatomy
 from cadnode.analysis.anatomy.lungs import LEFT, RIGHT, SIDES, Lungs
 from cadnode.analysis.masks import take_apart
-from cadnode.analysis.nn.device import choose_device, describe_device
-from cadnode.analysis.nn.layers import for_inference
+from cadnode.analysis.nn.device import describe_device
+from cadnode.analysis.nn.fallback import frozen_on, with_fallback
 from cadnode.analysis.nn.random_views import mean_logits, view_probabilities
 from cadnode.analysis.nodules.candidates import TILE_VOXELS, Candidate, find_candidates
 from cadnode.analysis.nodules.model import Model
 from cadnode.analysis.nodules.networks import TEXTURES
-from cadnode.analysis.nodules.refine import Closeup, judge, outline
-from cadnode.analysis.nodules.task import LUNGS
+from cadnode.analysis.nodules.refine import NoduleOutline, judge, outline
+from cadnode.analysis.nodules.spec import LUNGS
 from cadnode.analysis.task import Options, importance
 from cadnode.domain.coverage import Coverage
 from cadnode.domain.findings import Detections, Finding, Mark, Trait
@@ -27,21 +26,23 @@ from cadnode.domain.terms import OWN_SCHEME, Term
 from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 
-log = logging.getLogger(__name__)
-# The detector's weaker peaks are hardly ever nodules, and would be most of the second stage's work.
-MIN_CANDIDATE_LOGIT, MAX_CANDIDATES = -2.5, 300
+MAX_CANDIDATES = 300
 # The best few by one look, down to this probability, get a second look from four sides.
 SECOND_LOOKS, SECOND_LOOK_FROM = 24, 0.001
-# A type is given only from this probability on.
-SURE = 0.7
 THICK_SLICE_MM = 3.0
 PLAUSIBLE_LUNGS_ML = (1000, 11000)
 
 TEXTURE = Term("112010", "DCM", "Texture Descriptor")
 CALCIFICATION = Term("112030", "DCM", "Calcification Descriptor")
+# DICOM's context groups have no code for a solid or a part-solid nodule.
+TEXTURE_TERMS = {
+    "ground glass": Term("112120", "DCM", "Ground glass opacity"),
+    "part-solid": Term("PART-SOLID", OWN_SCHEME, "Part-solid"),
+    "solid": Term("SOLID", OWN_SCHEME, "Solid"),
+}
 CALCIFIED = {
-    True: Term("CALCIFIED", OWN_SCHEME, "Calcified"),
-    False: Term("NOT CALCIFIED", OWN_SCHEME, "Not calcified"),
+    True: Term("237897009", "SCT", "Calcified"),
+    False: Term("17589002", "SCT", "Non-calcified"),
 }
 
 
@@ -55,34 +56,30 @@ class Judged:
 class NoduleFinder:
     def __init__(self, model: Model, options: Options) -> None:
         self.model, self.options = model, options
-        self.device = device = choose_device(options.device)
-        self.detector, self.refiner = (
-            for_inference(model.detector, device),
-            for_inference(model.refiner, device),
-        )
-        self.bronmans = for_inference(model.bronmans, device) if model.bronmans else None
-        self.views = for_inference(model.views, device) if model.views else None
+        frozen, self.device = frozen_on(model, options.device)
+        self.detector, self.refiner = frozen.detector, frozen.refiner
+        self.bronmans, self.views = frozen.bronmans, frozen.views
 
     @property
     def description(self) -> str:
         return f"model {self.model.version} on {describe_device(self.device)}"
 
     def analyse(self, volume: Volume, anatomy: Anatomy | None) -> Detections:
-        for tile_voxels, then in ((TILE_VOXELS, "smaller tiles"), (TILE_VOXELS // 6, "the CPU")):
-            try:
-                return self._search(volume, anatomy, tile_voxels)
-            except torch.OutOfMemoryError:
-                log.warning("%s is out of memory; trying %s.", self.device, then)
-            torch.cuda.empty_cache()
-        return NoduleFinder(self.model, replace(self.options, device="cpu"))._search(
-            volume, anatomy, TILE_VOXELS
+        on_cpu = partial(NoduleFinder, self.model, replace(self.options, device="cpu"))
+        return with_fallback(
+            self.device,
+            lambda: self._search(volume, anatomy, TILE_VOXELS),
+            lambda: on_cpu()._search(volume, anatomy, TILE_VOXELS),
+            smaller=lambda: self._search(volume, anatomy, TILE_VOXELS // 6),
         )
 
     def _search(self, volume: Volume, anatomy: Anatomy | None, tile_voxels: int) -> Detections:
         lungs = anatomy.lungs if anatomy else None
         if anatomy and not lungs:
             raise NotAnalysableError("No lungs are in view.")
-        candidates = find_candidates(self.detector, volume, lungs, self.device, tile_voxels)
+        candidates = find_candidates(
+            self.detector, self.model.settings, volume, lungs, self.device, tile_voxels
+        )
         min_score = self.options.least_score(self.model.scoring.threshold)
         likely = [each for each in self.judged(volume, candidates) if each.score >= min_score]
         likely.sort(
@@ -97,10 +94,10 @@ class NoduleFinder:
                 f"The slices are {step_mm:.3g} mm apart: small nodules may be missed, "
                 "and sizes are rough."
             )
-        if lungs and (doubt := _doubt(lungs)):
+        if lungs and (problem := _mask_problem(lungs)):
             if not findings:
-                raise NotAnalysableError(f"The lungs could not be outlined reliably. {doubt}")
-            limitations.append(f"{doubt} Lung that is not aerated was not searched.")
+                raise NotAnalysableError(f"The lungs could not be outlined reliably. {problem}")
+            limitations.append(f"{problem} Lung that is not aerated was not searched.")
         if len(findings) > most or len(likely) > 2 * most:
             findings = findings[:most]
             limitations.append(f"There are more nodules than the {len(findings)} that are listed.")
@@ -116,8 +113,10 @@ class NoduleFinder:
 
     def judged(self, volume: Volume, candidates: list[Candidate]) -> list[Judged]:
         """The strongest candidates with their final scores."""
-        candidates = [c for c in candidates[:MAX_CANDIDATES] if c.logit > MIN_CANDIDATE_LOGIT]
-        scoring = self.model.scoring
+        scoring, settings = self.model.scoring, self.model.settings
+        candidates = [
+            c for c in candidates[:MAX_CANDIDATES] if c.logit > settings.min_candidate_logit
+        ]
         first = np.array([candidate.logit for candidate in candidates])
         if self.views:
             seen = view_probabilities(
@@ -125,11 +124,11 @@ class NoduleFinder:
             )
             second = mean_logits(seen)
         else:
-            second = judge(self.refiner, volume, candidates, 1, self.device)
+            second = judge(self.refiner, settings, volume, candidates, 1, self.device)
             scores = scoring.probability(first, second)
             again = np.argsort(-scores)[: min(SECOND_LOOKS, np.sum(scores > SECOND_LOOK_FROM))]
             second[again] = judge(
-                self.refiner, volume, [candidates[i] for i in again], 4, self.device
+                self.refiner, settings, volume, [candidates[i] for i in again], 4, self.device
             )
         return list(
             map(Judged, candidates, second.tolist(), scoring.probability(first, second).tolist())
@@ -140,7 +139,7 @@ class NoduleFinder:
 
     def _findings(self, volume: Volume, likely: list[Judged], lungs: Lungs | None) -> list[Finding]:
         """One finding for each lesion, the most important first."""
-        lesions: list[tuple[float, Closeup]] = []
+        lesions: list[tuple[float, NoduleOutline]] = []
         # The large ones go first, so that a mass takes in the marks on its own surface.
         for each in sorted(
             likely,
@@ -153,25 +152,32 @@ class NoduleFinder:
                 None,
             )
             if same is None:
-                closeup = outline(
+                outlined = outline(
                     self.refiner,
+                    self.model.settings,
                     volume,
                     centre_lps,
                     each.candidate.diameter_mm,
                     self.device,
                     self.bronmans,
                 )
-                same = take_apart(closeup.mask, [c.mask for _, c in lesions])
+                same = take_apart(outlined.mask, [c.mask for _, c in lesions])
             if same is None:
-                lesions.append((each.score, closeup))
+                lesions.append((each.score, outlined))
             else:
                 lesions[same] = (max(lesions[same][0], each.score), lesions[same][1])
         findings = []
-        for score, closeup in lesions:
-            measurements = measure(closeup.mask, volume)
+        for score, outlined in lesions:
+            measurements = measure(outlined.mask, volume)
             side = lungs.side(measurements.centre_lps) if lungs else None
             findings.append(
-                Finding(score, closeup.mask, measurements, side, tuple(traits(closeup)))
+                Finding(
+                    score,
+                    outlined.mask,
+                    measurements,
+                    side,
+                    tuple(traits(outlined, self.model.settings.min_type_probability)),
+                )
             )
         return sorted(
             findings,
@@ -180,14 +186,12 @@ class NoduleFinder:
         )
 
 
-def traits(closeup: Closeup) -> Iterator[Trait]:
-    if closeup.texture_probabilities.max() >= SURE:
-        texture = TEXTURES[closeup.texture_probabilities.argmax()]
-        yield Trait(
-            "texture", texture, TEXTURE, Term(texture.upper(), OWN_SCHEME, texture.capitalize())
-        )
-    if max(closeup.calcified_probability, 1 - closeup.calcified_probability) >= SURE:
-        calcified = closeup.calcified_probability > 0.5
+def traits(outlined: NoduleOutline, min_probability: float) -> Iterator[Trait]:
+    if outlined.texture_probabilities.max() >= min_probability:
+        texture = TEXTURES[outlined.texture_probabilities.argmax()]
+        yield Trait("texture", texture, TEXTURE, TEXTURE_TERMS[texture])
+    if max(outlined.calcified_probability, 1 - outlined.calcified_probability) >= min_probability:
+        calcified = outlined.calcified_probability > 0.5
         yield Trait("calcified", calcified, CALCIFICATION, CALCIFIED[calcified])
 
 
@@ -203,7 +207,7 @@ def _coverage(lungs: Lungs) -> Coverage:
     )
 
 
-def _doubt(lungs: Lungs) -> str | None:
+def _mask_problem(lungs: Lungs) -> str | None:
     """Why the mask may not be the lungs, if it should have shown the whole of them."""
     if "top" in lungs.cut_off or "edge" in lungs.cut_off:
         return None

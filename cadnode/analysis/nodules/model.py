@@ -11,7 +11,8 @@ from cadnode.analysis.nn.model_folder import networks_of, reading, write_folder
 from cadnode.analysis.nn.random_views import ViewClassifier
 from cadnode.analysis.nodules.bronmans import Bronmans
 from cadnode.analysis.nodules.networks import Detector, Refiner
-from cadnode.analysis.nodules.task import SPEC
+from cadnode.analysis.nodules.settings import Settings
+from cadnode.analysis.nodules.spec import SPEC
 from cadnode.domain.volume import Floats
 
 BUNDLED = Path(__file__).parent / "weights"
@@ -45,23 +46,26 @@ class Model:
     # The papers' networks. Where a model has one, it outlines or judges in the refiner's place.
     bronmans: Bronmans | None = None
     views: ViewClassifier | None = None
+    settings: Settings = field(default_factory=Settings)
 
 
 def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
-    write_folder(folder, SPEC.task, model, {"scoring": asdict(model.scoring), "training": training})
+    card = {"scoring": asdict(model.scoring), "settings": asdict(model.settings)}
+    write_folder(folder, SPEC.task, model, card | {"training": training})
 
 
 def load_model(folder: Path) -> Model:
     with reading(folder, SPEC.task, SPEC.noun) as contents:
-        scoring = Scoring(**contents.card["scoring"])
+        scoring, settings = Scoring(**contents.card["scoring"]), contents.settings(Settings)
         parts = {name.partition(".")[0] for name in contents.tensors}
         model = Model(
             Detector(),
             Refiner(),
             scoring,
-            contents.version(scoring),
+            contents.version(scoring, settings),
             bronmans=Bronmans() if "bronmans" in parts else None,
             views=ViewClassifier() if "views" in parts else None,
+            settings=settings,
         )
         networks_of(model).load_state_dict(contents.tensors)
     return model

@@ -54,7 +54,7 @@ class Detector(nn.Module):
 
 
 @dataclass(frozen=True)
-class Opinion:
+class RefinerOutput:
     """Logits about the thing at each patch's centre."""
 
     nodule: Tensor  # (batch,)
@@ -80,7 +80,7 @@ class Refiner(nn.Module):
         self.mixes = nn.ModuleList([Conv(64, 64), Conv(32, 32), Conv(16, 16, 1)])
         self.outline = nn.Conv3d(16, 1, 1)
 
-    def forward(self, hu: Tensor, outlined: int = 0) -> Opinion:
+    def forward(self, hu: Tensor, outlined: int = 0) -> RefinerOutput:
         """Only the first `outlined` patches go through the decoder, which is half of the work."""
         level0 = self.level0(self.window(hu))
         level1 = self.level1(level0)
@@ -94,7 +94,7 @@ class Refiner(nn.Module):
             for up, mix, skip in zip(self.ups, self.mixes, (level2, level1, level0), strict=True):
                 features = mix(up(features, _first(skip, outlined)))
             outline = self.outline(features)[:, 0].float()
-        return Opinion(logits[:, 0], logits[:, 2:], logits[:, 1], outline)
+        return RefinerOutput(logits[:, 0], logits[:, 2:], logits[:, 1], outline)
 
 
 def _first(features: Tensor, count: int) -> Tensor:

@@ -7,26 +7,23 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from cadnode.analysis.masks import part_nearest
 from cadnode.analysis.nn.device import inference_precision
 from cadnode.analysis.nn.sampling import resample
 from cadnode.analysis.nodules.bronmans import Bronmans, segment
 from cadnode.analysis.nodules.candidates import Candidate
-from cadnode.analysis.nodules.networks import Opinion, Refiner
+from cadnode.analysis.nodules.networks import Refiner, RefinerOutput
+from cadnode.analysis.nodules.settings import Settings
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume, sphere_diameter_mm
 
-FINEST_SPACING_MM = 0.65
-# A larger nodule is zoomed out until it is this many voxels across.
-VOXELS_ACROSS = 16
 # Mirror images, ordered so that the first two and the first four are balanced sets too.
 FLIPS = ((), (1, 2, 3), (1, 2), (3,), (1, 3), (2,), (2, 3), (1,))
 BATCH = 16
 MAX_OUTLINE_PASSES = 4
-# Without it, volumes on the held-out training patients come out about a tenth too small.
-OUTLINE_OFFSET = 0.4
 
 
 @dataclass(frozen=True, eq=False)
-class Closeup:
+class NoduleOutline:
     """What the refiner makes of one lesion."""
 
     # On the grid of the analysed volume, cut to the lesion.
@@ -35,22 +32,25 @@ class Closeup:
     calcified_probability: float
 
 
-def closeup_spacing_mm(diameter_mm: float) -> float:
-    return max(FINEST_SPACING_MM, diameter_mm / VOXELS_ACROSS)
-
-
-def closeup_grid(centre_lps: Floats, diameter_mm: float) -> Grid:
-    return Grid.around(centre_lps, [Refiner.SIDE] * 3, UPRIGHT * closeup_spacing_mm(diameter_mm))
+def closeup_grid(settings: Settings, centre_lps: Floats, diameter_mm: float) -> Grid:
+    return Grid.around(
+        centre_lps, [Refiner.SIDE] * 3, UPRIGHT * settings.closeup_spacing_mm(diameter_mm)
+    )
 
 
 def judge(
-    refiner: Refiner, volume: Volume, candidates: list[Candidate], views: int, device: torch.device
+    refiner: Refiner,
+    settings: Settings,
+    volume: Volume,
+    candidates: list[Candidate],
+    views: int,
+    device: torch.device,
 ) -> Floats:
     """Each candidate's logit, averaged over that many mirror images."""
     logits: list[float] = []
     for start in range(0, len(candidates), BATCH // views):
         grids = [
-            closeup_grid(c.centre_lps, c.diameter_mm)
+            closeup_grid(settings, c.centre_lps, c.diameter_mm)
             for c in candidates[start : start + BATCH // views]
         ]
         hu = torch.stack([resample(volume, grid, device) for grid in grids])
@@ -60,21 +60,23 @@ def judge(
 
 def outline(
     refiner: Refiner,
+    settings: Settings,
     volume: Volume,
     centre_lps: Floats,
     diameter_mm: float,
     device: torch.device,
     bronmans: Bronmans | None = None,
-) -> Closeup:
+) -> NoduleOutline:
     """Re-centres and re-zooms until the lesion sits still, so that the first guess
     matters little.
     """
 
-    def look(views: int) -> tuple[Opinion, Volume]:
-        grid = closeup_grid(centre_lps, diameter_mm)
-        opinion = _look(refiner, resample(volume, grid, device)[None], views, outline=True)
-        return opinion, _central_part(
-            Volume((opinion.outline[0] + OUTLINE_OFFSET).sigmoid().cpu().numpy(), grid), volume.grid
+    def look(views: int) -> tuple[RefinerOutput, Volume]:
+        grid = closeup_grid(settings, centre_lps, diameter_mm)
+        output = _look(refiner, resample(volume, grid, device)[None], views, outline=True)
+        return output, _central_part(
+            Volume((output.outline[0] + settings.outline_offset).sigmoid().cpu().numpy(), grid),
+            volume.grid,
         )
 
     for _ in range(MAX_OUTLINE_PASSES):
@@ -93,46 +95,43 @@ def outline(
         )
         if (
             moved_mm < 2 * spacing_mm
-            and abs(np.log(closeup_spacing_mm(diameter_mm) / spacing_mm)) < 0.15
+            and abs(np.log(settings.closeup_spacing_mm(diameter_mm) / spacing_mm)) < 0.15
         ):
             break
-    opinion, share = look(views=4)
+    output, share = look(views=4)
     if bronmans:
         share = _central_part(
             segment(bronmans, volume, centre_lps, diameter_mm, device), volume.grid
         )
-    return Closeup(
+    return NoduleOutline(
         _on_source_grid(share, volume.grid),
-        opinion.texture[0].softmax(dim=0).cpu().numpy(),
-        float(opinion.calcified[0].sigmoid()),
+        output.texture[0].softmax(dim=0).cpu().numpy(),
+        float(output.calcified[0].sigmoid()),
     )
 
 
 @torch.inference_mode()
-def _look(refiner: Refiner, hu: Tensor, views: int, *, outline: bool) -> Opinion:
+def _look(refiner: Refiner, hu: Tensor, views: int, *, outline: bool) -> RefinerOutput:
     flips = FLIPS[:views]
     batch = torch.cat([hu.flip(axes) for axes in flips])
     with inference_precision(hu.device):
-        opinion: Opinion = refiner(batch, len(batch) if outline else 0)
+        output: RefinerOutput = refiner(batch, len(batch) if outline else 0)
     outlines = [
-        each.flip(axes) for each, axes in zip(opinion.outline.chunk(views), flips, strict=False)
+        each.flip(axes) for each, axes in zip(output.outline.chunk(views), flips, strict=False)
     ]
     nodule, texture, calcified = (
         logits.unflatten(0, (views, -1)).mean(dim=0)
-        for logits in (opinion.nodule, opinion.texture, opinion.calcified)
+        for logits in (output.nodule, output.texture, output.calcified)
     )
-    return Opinion(nodule, texture, calcified, torch.stack(outlines).mean(dim=0))
+    return RefinerOutput(nodule, texture, calcified, torch.stack(outlines).mean(dim=0))
 
 
 def _central_part(share: Volume, source: Grid) -> Volume:
     """Keeps the connected part nearest the centre, and of that only what was really imaged."""
     values = share.voxels * source.holds(share.grid.points_lps())
-    labels, count = ndimage.label(values > min(0.5, 0.8 * values.max()))
-    if count > 1:
-        index = np.argwhere(labels)
-        nearest = index[np.linalg.norm(index - np.subtract(labels.shape, 1) / 2, axis=1).argmin()]
-        labels = labels == labels[tuple(nearest)]
-    return Volume(values * ndimage.binary_dilation(labels, iterations=2), share.grid)
+    inside = Volume(values > min(0.5, 0.8 * values.max()), share.grid)
+    central = part_nearest(inside, share.grid.corners_lps.mean(axis=0))
+    return Volume(values * ndimage.binary_dilation(central, iterations=2), share.grid)
 
 
 def _on_source_grid(share: Volume, source: Grid) -> Volume:

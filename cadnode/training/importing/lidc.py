@@ -17,9 +17,15 @@ from cadnode.errors import CadnodeError
 from cadnode.imaging.identity import text
 from cadnode.imaging.pixels import decode
 from cadnode.imaging.stacks import Stack
-from cadnode.training.dataset import POINT_DIAMETER_MM, READERS_FOR_REFERENCE, Nodule, Sphere, rated
 from cadnode.training.importing.series import index_series, read_stack
 from cadnode.training.importing.writing import Labelled, Sources
+from cadnode.training.nodules.dataset import (
+    POINT_DIAMETER_MM,
+    READERS_FOR_REFERENCE,
+    Nodule,
+    Sphere,
+    rated,
+)
 
 log = logging.getLogger(__name__)
 NAMESPACES = {"": "http://www.nih.gov"}

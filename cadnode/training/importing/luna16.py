@@ -8,8 +8,8 @@ import numpy as np
 from cadnode.domain.volume import Volume
 from cadnode.errors import CadnodeError
 from cadnode.imaging.files import read_ct
-from cadnode.training.dataset import Nodule, Sphere, read_spheres
 from cadnode.training.importing.writing import Labelled, Sources
+from cadnode.training.nodules.dataset import Nodule, Sphere, read_spheres
 
 LUNG_HU = -850
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cadnode.analysis.lymph_nodes.task import ENLARGED_MM
+from cadnode.analysis.lymph_nodes.spec import ENLARGED_MM
 from cadnode.domain.volume import Floats, Volume
 from cadnode.errors import CadnodeError
 from cadnode.imaging.files import read_volume

@@ -12,7 +12,7 @@ from cadnode.imaging.frames import read_headers
 from cadnode.imaging.identity import text
 from cadnode.imaging.ranking import gather_stacks
 from cadnode.imaging.stacks import Stack
-from cadnode.training.progress import track
+from cadnode.training.common.progress import track
 
 
 def index_series(root: Path) -> dict[str, dict[str, list[Path]]]:

@@ -14,15 +14,10 @@ from cadnode.durable import write_durably
 from cadnode.errors import CadnodeError, describe
 from cadnode.imaging.files import write_volume
 from cadnode.imaging.identity import digest
-from cadnode.training.dataset import (
-    NOT_CALCIFIED,
-    TEXTURE_OF_RATING,
-    Nodule,
-    Sphere,
-    patient_fraction,
-    read_table,
-)
-from cadnode.training.progress import track
+from cadnode.training.common.progress import track
+from cadnode.training.common.splits import patient_fraction
+from cadnode.training.common.tables import read_table
+from cadnode.training.nodules.dataset import NOT_CALCIFIED, TEXTURE_OF_RATING, Nodule, Sphere
 
 log = logging.getLogger(__name__)
 SPHERES = ("seriesuid", "coordX", "coordY", "coordZ", "diameter_mm")

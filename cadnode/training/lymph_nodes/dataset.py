@@ -12,7 +12,8 @@ from PIL import Image
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 from cadnode.errors import CadnodeError
 from cadnode.imaging.files import read_ct, read_volume
-from cadnode.training.dataset import Row, by_series, check_splits, point_of, read_table, scan_path
+from cadnode.training.common.splits import check_splits
+from cadnode.training.common.tables import Row, by_series, point_of, read_table, scan_path
 
 # Nodes that a model saw in pictures of public scans, by series UID or by a slice's file name.
 # They apply wherever those images turn up.

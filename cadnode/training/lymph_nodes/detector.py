@@ -1,6 +1,6 @@
 """What the first stage is taught: on single slices, real nodes and simulated ones together."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,17 +12,11 @@ from torch.nn import functional
 from cadnode.analysis.lymph_nodes.networks import Detector
 from cadnode.analysis.nn.device import training_precision
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
-from cadnode.training.examples import FalseMarks
+from cadnode.training.lymph_nodes.augmentation import augment
+from cadnode.training.lymph_nodes.cache import CachedCase, is_example
 from cadnode.training.lymph_nodes.dataset import Node
-from cadnode.training.lymph_nodes.examples import (
-    FAT_HU,
-    Examples,
-    add_neighbours,
-    ellipse_radius,
-    rescanned,
-)
+from cadnode.training.lymph_nodes.examples import FAT_HU, Examples, add_neighbours, ellipse_radius
 from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert
-from cadnode.training.lymph_nodes.store import Stored, is_example
 
 BATCH, SIDE = 12, 128
 FROM_SLICES = 0.42
@@ -45,10 +39,9 @@ class Patch:
 
 
 @dataclass
-class DetectorLesson:
+class DetectorObjective:
     examples: Examples
     device: torch.device
-    false_marks: FalseMarks = field(default_factory=FalseMarks)
 
     def loss(self, network: Detector, step: int, rng: Generator) -> Tensor:
         patches = [draw_patch(self.examples, rng) for _ in range(BATCH)]
@@ -67,15 +60,13 @@ class DetectorLesson:
 
 def draw_patch(examples: Examples, rng: Generator) -> Patch:
     from_slice = bool(examples.slices) and rng.random() < FROM_SLICES
-    stored, centre_lps = _place(examples, from_slice, rng)
-    hu, source_lps, scale = _cut(stored, centre_lps, rng)
+    cached, centre_lps = _place(examples, from_slice, rng)
+    hu, source_lps, scale = _cut(cached, centre_lps, rng)
     if from_slice:
         hu.voxels[hu.voxels < 1] = FAT_HU
-    simulated = _simulate(stored, hu, source_lps, from_slice, rng)
+    simulated = _simulate(cached, hu, source_lps, from_slice, rng)
     # A slice that was clipped before it was resampled has softer edges.
-    pixels = ndimage.gaussian_filter(
-        rescanned(hu.voxels[0], rng).clip(0, 255), rng.uniform(0, 0.55)
-    )
+    pixels = ndimage.gaussian_filter(augment(hu.voxels[0], rng).clip(0, 255), rng.uniform(0, 0.55))
 
     coarse_lps = source_lps[::2, ::2] / 2 + source_lps[1::2, 1::2] / 2
     shape = coarse_lps.shape[:2]
@@ -88,7 +79,7 @@ def draw_patch(examples: Examples, rng: Generator) -> Patch:
             node_weight[...] += weight * core / core.sum()
             log_diameter[core > 0] = np.log(diameter_mm)
 
-    for node in stored.case.nodes:
+    for node in cached.case.nodes:
         # The slices of a scan that hold only a node's cap are left out.
         central = abs(node.centre_lps[2] - source_lps[0, 0, 2]) < max(node.short_mm / 3, 2.6)
         weight = central * is_example(node) * min(node.short_mm / 10, 1) ** 3
@@ -103,30 +94,30 @@ def draw_patch(examples: Examples, rng: Generator) -> Patch:
     return Patch(pixels, node_weight, background, log_diameter)
 
 
-def _place(examples: Examples, from_slice: bool, rng: Generator) -> tuple[Stored, Floats]:
-    stored, chance = examples.slice(rng) if from_slice else examples.scan(rng), rng.random()
+def _place(examples: Examples, from_slice: bool, rng: Generator) -> tuple[CachedCase, Floats]:
+    cached, chance = examples.slice(rng) if from_slice else examples.scan(rng), rng.random()
     if chance < 0.16:
         # Anywhere in the body, for what is searched without regions.
-        hu = stored.hu
+        hu = cached.hu
         points_lps = hu.grid.to_lps(rng.uniform(0, 1, (60, 3)) * (np.array(hu.grid.shape) - 1))
-        return stored, points_lps[np.argmax(hu.nearest(points_lps) > 20)]
+        return cached, points_lps[np.argmax(hu.nearest(points_lps) > 20)]
     if from_slice:
-        centre_lps = stored.case.measured[rng.integers(len(stored.case.measured))].centre_lps
+        centre_lps = cached.case.measured[rng.integers(len(cached.case.measured))].centre_lps
     elif chance < 0.16 + 0.6 * examples.real_share:
-        stored, node = examples.scan_node(rng)
+        cached, node = examples.scan_node(rng)
         centre_lps = node.centre_lps + rng.normal(0, (0, 0, node.short_mm / 6))
     elif chance > 0.8:
-        regions = stored.regions
+        regions = cached.regions
         points_lps = regions.grid.to_lps(rng.uniform(0, 1, (200, 3)) * regions.grid.shape)
         centre_lps = points_lps[np.argmax(regions.at(points_lps) > 0)]
     else:
-        centre_lps = rng.choice(stored.sites_lps)
-    return stored, centre_lps + rng.normal(0, 15, 3).clip(-40, 40) * (1, 1, 0)
+        centre_lps = rng.choice(cached.sites_lps)
+    return cached, centre_lps + rng.normal(0, 15, 3).clip(-40, 40) * (1, 1, 0)
 
 
-def _cut(stored: Stored, centre_lps: Floats, rng: Generator) -> tuple[Volume, Floats, float]:
+def _cut(cached: CachedCase, centre_lps: Floats, rng: Generator) -> tuple[Volume, Floats, float]:
     """A turned, stretched and bent patch on a grid of its own; its pixels' sources; its scale."""
-    source = stored.hu
+    source = cached.hu
     z, *centre_yx = source.grid.to_index(centre_lps)
     z = int(np.clip(round(z), 0, len(source.voxels) - 1))
     thick = source.grid.spacing_mm[0] < 3 and rng.random() < 0.5
@@ -148,10 +139,10 @@ def _cut(stored: Stored, centre_lps: Floats, rng: Generator) -> tuple[Volume, Fl
 
 
 def _simulate(
-    stored: Stored, hu: Volume, source_lps: Floats, from_slice: bool, rng: Generator
+    cached: CachedCase, hu: Volume, source_lps: Floats, from_slice: bool, rng: Generator
 ) -> list[tuple[Node, bool]]:
     """Edits the patch. Returns the nodes that it now has, and whether each is large enough."""
-    sites_lps = stored.sites_lps
+    sites_lps = cached.sites_lps
     sites_lps = sites_lps[np.abs(sites_lps[:, 2] - source_lps[0, 0, 2]) < 1.5 + from_slice]
     # Levels where nodes are rare have few sites, and seldom get one.
     if rng.random() > len(sites_lps) / 25:
@@ -164,7 +155,7 @@ def _simulate(
         for site_lps in rng.choice(sites_lps, 4):
             away_mm = np.abs(source_lps[::2, ::2, :2] - site_lps[:2]).sum(axis=-1)
             y, x = 2 * np.array(np.unravel_index(away_mm.argmin(), away_mm.shape))
-            if away_mm.min() > 4 or taken[y, x] or not stored.is_background(site_lps, 12):
+            if away_mm.min() > 4 or taken[y, x] or not cached.is_background(site_lps, 12):
                 continue
             lump = draw_lump(kind, np.array([x, y, rng.normal(0, 1.5)]), rng)
             if mask := insert(hu, lump):

@@ -1,4 +1,4 @@
-"""Training scenes: real tissue with simulated nodes and shams, as other scanners show it."""
+"""Training scenes: real tissue with simulated nodes and shams."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
-from scipy import ndimage
 
 from cadnode.domain.volume import Floats, Volume
 from cadnode.errors import CadnodeError
-from cadnode.training.examples import draw_index
+from cadnode.training.common.hard_negatives import draw_index
+from cadnode.training.lymph_nodes.cache import CachedCase
 from cadnode.training.lymph_nodes.dataset import Label, Node
 from cadnode.training.lymph_nodes.simulation import (
     Kind,
@@ -20,7 +20,6 @@ from cadnode.training.lymph_nodes.simulation import (
     insert,
     is_distinct,
 )
-from cadnode.training.lymph_nodes.store import Stored
 
 # What the zeros of a slice that was clipped at 0 HU are taken to be.
 FAT_HU = -90
@@ -37,12 +36,12 @@ class Scene:
 
 @dataclass(frozen=True)
 class Examples:
-    scans: list[Stored]
-    slices: list[Stored]
+    scans: list[CachedCase]
+    slices: list[CachedCase]
 
     @cached_property
-    def scan_nodes(self) -> list[tuple[Stored, Node]]:
-        return [(stored, node) for stored in self.scans for node in stored.examples]
+    def scan_nodes(self) -> list[tuple[CachedCase, Node]]:
+        return [(cached, node) for cached in self.scans for node in cached.examples]
 
     @cached_property
     def real_share(self) -> float:
@@ -50,13 +49,13 @@ class Examples:
         weight = sum(1 if n.label is Label.RADIOLOGIST else 3 for _, n in self.scan_nodes)
         return 0.8 * weight / (weight + 150)
 
-    def scan(self, rng: Generator) -> Stored:
+    def scan(self, rng: Generator) -> CachedCase:
         return self.scans[draw_index(self._scan_weights, rng)]
 
-    def slice(self, rng: Generator) -> Stored:
+    def slice(self, rng: Generator) -> CachedCase:
         return self.slices[draw_index(self._slice_weights, rng)]
 
-    def scan_node(self, rng: Generator) -> tuple[Stored, Node]:
+    def scan_node(self, rng: Generator) -> tuple[CachedCase, Node]:
         return self.scan_nodes[rng.integers(len(self.scan_nodes))]
 
     def simulated(
@@ -70,12 +69,12 @@ class Examples:
     ) -> Scene:
         """A piece of a scan with a lump of this kind in the middle."""
         for _ in range(TRIES):
-            stored = self.scan(rng)
-            site_lps = rng.choice(stored.sites_lps) + rng.normal(0, 1, 3)
-            if not stored.is_background(site_lps, 8):
+            cached = self.scan(rng)
+            site_lps = rng.choice(cached.sites_lps) + rng.normal(0, 1, 3)
+            if not cached.is_background(site_lps, 8):
                 continue
             lump = draw_lump(kind, site_lps, rng, least_mm)
-            hu = surroundings(stored, site_lps, reach_mm + np.abs(lump.axes_mm[:2]).max(), rng)
+            hu = surroundings(cached, site_lps, reach_mm + np.abs(lump.axes_mm[:2]).max(), rng)
             if (mask := insert(hu, lump)) and (not distinct or is_distinct(hu, mask)):
                 add_neighbours(hu, lump, rng)
                 return Scene(hu, mask, lump)
@@ -83,22 +82,22 @@ class Examples:
 
     @cached_property
     def _scan_weights(self) -> Floats:
-        return _by_patient(self.scans) * [len(stored.sites_lps) > 0 for stored in self.scans]
+        return _by_patient(self.scans) * [len(cached.sites_lps) > 0 for cached in self.scans]
 
     @cached_property
     def _slice_weights(self) -> Floats:
         return _by_patient(self.slices)
 
 
-def _by_patient(cases: list[Stored]) -> Floats:
+def _by_patient(cases: list[CachedCase]) -> Floats:
     """A patient with many scans counts for more than one, but not for all of them."""
-    counts = Counter(stored.case.patient for stored in cases)
-    return np.array([counts[stored.case.patient] ** -0.5 for stored in cases])
+    counts = Counter(cached.case.patient for cached in cases)
+    return np.array([counts[cached.case.patient] ** -0.5 for cached in cases])
 
 
-def surroundings(stored: Stored, centre_lps: Floats, reach_mm: float, rng: Generator) -> Volume:
+def surroundings(cached: CachedCase, centre_lps: Floats, reach_mm: float, rng: Generator) -> Volume:
     """A copy to edit, at times with slices twice as thick."""
-    hu = stored.hu
+    hu = cached.hu
     near = hu.part(hu.grid.box_around(centre_lps + np.array([[-reach_mm], [reach_mm]])))
     voxels = near.voxels.astype(np.float32)
     if rng.random() < 0.3 and near.grid.spacing_mm[0] < 3 and len(voxels) > 3:
@@ -111,20 +110,6 @@ def add_neighbours(hu: Volume, lump: Lump, rng: Generator) -> list[tuple[Kind, V
     kinds = [Kind.NODE if rng.random() < 0.5 else Kind.SMALL for _ in range(rng.poisson(0.6))]
     masks = [insert(hu, beside(lump, kind, rng)) for kind in kinds]
     return [(kind, mask) for kind, mask in zip(kinds, masks, strict=True) if mask]
-
-
-def rescanned(hu: Floats, rng: Generator) -> Floats:
-    """With other contrast, calibration, sharpness and noise, in real and simulated tissue alike."""
-    knee_hu = rng.uniform(40, 110)
-    gain = np.float32(np.exp(rng.uniform(-1.3, 0.5)) if rng.random() < 0.6 else 1)
-    hu = hu + (gain - 1) * (hu - knee_hu).clip(0, 320 - knee_hu)
-    hu = hu * np.float32(rng.uniform(0.85, 1.25)) + np.float32(rng.normal(0, 7))
-    in_plane = (-2, -1)
-    sharpen = np.float32(rng.uniform(-1, 0.8))
-    hu = hu + sharpen * (hu - ndimage.gaussian_filter(hu, 0.8, axes=in_plane, truncate=2))
-    noise = rng.standard_normal(hu.shape, np.float32)
-    noise = ndimage.gaussian_filter(noise, rng.uniform(0.3, 0.8), axes=in_plane, truncate=2)
-    return np.asarray(hu + noise * np.float32(20 * rng.random() ** 2 / noise.std()), np.float32)
 
 
 def ellipse_radius(node: Node, points_lps: Floats) -> Floats:

@@ -13,23 +13,23 @@ import numpy as np
 import torch
 from scipy import stats
 
-from cadnode.analysis.lymph_nodes.candidates import heat_of
+from cadnode.analysis.lymph_nodes.candidates import heatmap_of
 from cadnode.analysis.lymph_nodes.networks import Detector, view_classifier
 from cadnode.analysis.lymph_nodes.slices import axial_slices
 from cadnode.analysis.nn.layers import for_inference
 from cadnode.analysis.nn.random_views import VIEWS, view_probabilities
 from cadnode.domain.volume import Floats, Mask
 from cadnode.errors import CadnodeError
-from cadnode.training.dataset import patient_fraction
-from cadnode.training.examples import FalseMarks
-from cadnode.training.fit import Schedule, fit, work_folder
-from cadnode.training.froc import sensitivities, threshold_at
+from cadnode.training.common.fit import Schedule, fit, work_folder
+from cadnode.training.common.froc import sensitivities, threshold_at
+from cadnode.training.common.hard_negatives import HardNegative, HardNegatives
+from cadnode.training.common.progress import track
+from cadnode.training.common.splits import deal_folds
+from cadnode.training.lymph_nodes.cache import SETTINGS, CachedCase, cache_cases
 from cadnode.training.lymph_nodes.dataset import Case
 from cadnode.training.lymph_nodes.examples import Examples
 from cadnode.training.lymph_nodes.places import Places
-from cadnode.training.lymph_nodes.store import Stored, store_cases
-from cadnode.training.lymph_nodes.views import LEARNING_RATE, ViewsLesson
-from cadnode.training.progress import track
+from cadnode.training.lymph_nodes.views import LEARNING_RATE, ViewsObjective
 
 VIEW_COUNTS = (1, 5, 10, 25, 50, VIEWS)
 CURVE_RATES = np.linspace(0, 15, 61).tolist()
@@ -47,21 +47,19 @@ class Experiment:
         """For each region, its curves and figures. An interrupted run goes on from `out`/work."""
         facts = {"folds": self.folds, "steps": self.steps, "seed": self.seed, "scans": len(cases)}
         work = work_folder(out, facts)
-        stored = store_cases(list(cases), work / "cases")
+        cached = cache_cases(list(cases), work / "cases")
         regions = {
-            name: [each for each in stored if each.case.region == name]
-            for name in sorted({each.case.region for each in stored})
+            name: [each for each in cached if each.case.region == name]
+            for name in sorted({each.case.region for each in cached})
         }
         fold_of: dict[str, int] = {}
         for name, own in regions.items():
-            patients = sorted(
-                {s.case.patient for s in own}, key=lambda p: patient_fraction(p, "fold")
-            )
+            patients = {cached.case.patient for cached in own}
             if len(patients) < self.folds:
                 shutil.rmtree(work)
                 raise CadnodeError(f"{self.folds} folds need as many patients of the {name}.")
-            fold_of = {patient: i % self.folds for i, patient in enumerate(patients)} | fold_of
-        joint = self._validated(stored, fold_of, work / "joint") if len(regions) > 1 else None
+            fold_of = deal_folds(patients, self.folds) | fold_of
+        joint = self._validated(cached, fold_of, work / "joint") if len(regions) > 1 else None
         frozen, figures = for_inference(detector, self.device), {}
         for name, own in regions.items():
             models = {"separate": self._validated(own, fold_of, work / name), "joint": joint}
@@ -75,41 +73,44 @@ class Experiment:
         return figures
 
     def _validated(
-        self, stored: list[Stored], fold_of: dict[str, int], stem: Path
-    ) -> dict[Stored, Floats]:
+        self, cached: list[CachedCase], fold_of: dict[str, int], stem: Path
+    ) -> dict[CachedCase, Floats]:
         """Each scan's (candidates, views), from a classifier that has not seen its patient."""
         seen = {}
         for fold in range(self.folds):
-            examples = Examples([each for each in stored if fold_of[each.case.patient] != fold], [])
-            rows = [
-                (number, *point, 0, 1, 1)
+            examples = Examples([each for each in cached if fold_of[each.case.patient] != fold], [])
+            false = [
+                HardNegative(number, point)
                 for number, each in enumerate(examples.scans)
                 for point in each.case.false_lps
             ]
-            if not rows or not examples.scan_nodes:
+            if not false or not examples.scan_nodes:
                 raise CadnodeError(
                     f"Fold {fold + 1} has no nodes or no false candidates to learn from."
                 )
-            false = FalseMarks(np.array(rows))
-            places = Places(examples, false, self.seed, simulate=False)
-            lesson = ViewsLesson(places, self.device)
+            places = Places(
+                examples, HardNegatives(false, np.ones(len(false))), self.seed, simulate=False
+            )
+            objective = ViewsObjective(places, self.device)
             torch.manual_seed(self.seed)
             schedule = Schedule(self.steps, self.seed, LEARNING_RATE)
             checkpoint = stem.with_name(f"{stem.name}-fold-{fold + 1}.pt")
-            network = fit(view_classifier(), lesson, schedule, checkpoint, self.device)
-            held_out = [each for each in stored if fold_of[each.case.patient] == fold]
+            network = fit(view_classifier(), objective, schedule, checkpoint, self.device)
+            held_out = [each for each in cached if fold_of[each.case.patient] == fold]
             for each in track(held_out, f"Scoring fold {fold + 1}"):
                 seen[each] = view_probabilities(network, each.hu, _places(each), self.device)
         return seen
 
-    def _first_stage(self, detector: Detector, stored: Stored) -> Floats:
+    def _first_stage(self, detector: Detector, cached: CachedCase) -> Floats:
         """The collection has its first stage's places but not its scores, so ours scores them."""
-        heat = heat_of(detector, axial_slices(stored.hu, stored.regions, self.device), self.device)
-        return np.array([heat.at(place).logit for place in _places(stored)])
+        heatmap = heatmap_of(
+            detector, axial_slices(cached.hu, SETTINGS, cached.regions, self.device), self.device
+        )
+        return np.array([heatmap.at(place).logit for place in _places(cached)])
 
 
-def _places(stored: Stored) -> list[Floats]:
-    return [*(node.centre_lps for node in stored.case.nodes), *stored.case.false_lps]
+def _places(cached: CachedCase) -> list[Floats]:
+    return [*(node.centre_lps for node in cached.case.nodes), *cached.case.false_lps]
 
 
 def compare(true: Mask, first: Floats, seen: dict[str, Floats], scans: int) -> dict[str, Any]:

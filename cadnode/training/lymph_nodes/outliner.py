@@ -1,6 +1,6 @@
 """What the outliner is taught: simulated nodes whole, and real ones where they were measured."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,14 +15,14 @@ from cadnode.analysis.lymph_nodes.outlines import patch_grid, questions, slices_
 from cadnode.analysis.nn.device import training_precision
 from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import Grid, Volume
-from cadnode.training.examples import FalseMarks
+from cadnode.training.lymph_nodes.augmentation import augment
+from cadnode.training.lymph_nodes.cache import SETTINGS
 from cadnode.training.lymph_nodes.dataset import Node
 from cadnode.training.lymph_nodes.examples import (
     FAT_HU,
     Examples,
     Scene,
     ellipse_radius,
-    rescanned,
     surroundings,
 )
 from cadnode.training.lymph_nodes.simulation import Kind, as_node
@@ -32,10 +32,9 @@ Sample = tuple[Tensor, Tensor, Tensor]
 
 
 @dataclass
-class OutlinerLesson:
+class OutlinerObjective:
     examples: Examples
     device: torch.device
-    false_marks: FalseMarks = field(default_factory=FalseMarks)
 
     def loss(self, network: Outliner, step: int, rng: Generator) -> Tensor:
         samples = [_whole(self._scene(rng), rng) for _ in range(WHOLE_NODES)]
@@ -53,20 +52,20 @@ class OutlinerLesson:
 
     def _scene(self, rng: Generator) -> Scene:
         if rng.random() < self.examples.real_share:
-            stored, node = self.examples.scan_node(rng)
-            if (outlines := stored.outlines) and (number := outlines.at(node.centre_lps)):
-                hu = surroundings(stored, node.centre_lps, 2 * node.long_mm, rng)
+            cached, node = self.examples.scan_node(rng)
+            if (outlines := cached.outlines) and (number := outlines.at(node.centre_lps)):
+                hu = surroundings(cached, node.centre_lps, 2 * node.long_mm, rng)
                 return Scene(hu, Volume(outlines.on(hu.grid) == number, hu.grid))
         # Normal nodes too, or every outline would come out at 10 mm or more.
         kind = Kind.SMALL if rng.random() < 0.1 else Kind.NODE
         return self.examples.simulated(kind, 20, rng, least_mm=5)
 
     def _measured(self, rng: Generator) -> Sample:
-        stored = self.examples.slice(rng)
-        node = stored.case.measured[rng.integers(len(stored.case.measured))]
-        grid = _grid_for(node, stored.hu, 0, rng)
-        hu = resample(stored.hu, grid).numpy()
-        hu = rescanned(np.where(hu < 1, np.float32(FAT_HU), hu), rng).clip(min=0)
+        cached = self.examples.slice(rng)
+        node = cached.case.measured[rng.integers(len(cached.case.measured))]
+        grid = _grid_for(node, cached.hu, 0, rng)
+        hu = resample(cached.hu, grid).numpy()
+        hu = augment(np.where(hu < 1, np.float32(FAT_HU), hu), rng).clip(min=0)
         truth = expit((1 - ellipse_radius(node, grid.points_lps())) / 0.04)
         asked = questions(torch.from_numpy(hu), grid, torch.tensor([0]))
         return *asked, torch.from_numpy(truth).float()
@@ -81,7 +80,7 @@ def _whole(scene: Scene, rng: Generator) -> Sample:
     hu, offsets = questions(resample(scene.hu, grid), grid, torch.tensor(wanted))
     # The same slice must get the same noise in all three channels.
     distinct, which = hu.flatten(0, 1).unique(dim=0, return_inverse=True)
-    hu = torch.from_numpy(rescanned(distinct.numpy(), rng))[which].view_as(hu)
+    hu = torch.from_numpy(augment(distinct.numpy(), rng))[which].view_as(hu)
     mask = Volume(np.pad(scene.mask.voxels, 1), scene.mask.grid.padded(1))
     inside = torch.from_numpy(mask.grid.holds(grid.points_lps()[wanted]))
     truth = resample(mask, grid)[wanted] * inside
@@ -93,7 +92,7 @@ def _grid_for(node: Node, hu: Volume, reach: int, rng: Generator) -> Grid:
     index = hu.grid.to_index(node.centre_lps + rng.normal(0, (0.09, 0.09, 0.14)) * node.short_mm)
     centre_lps = hu.grid.to_lps([np.clip(np.rint(index[0]), 0, len(hu.voxels) - 1), *index[1:]])
     diameter_mm = node.diameter_mm * np.exp(rng.normal(0, 0.2))
-    grid = patch_grid(centre_lps, diameter_mm, hu.grid.spacing_mm[0], reach)
+    grid = patch_grid(SETTINGS, centre_lps, diameter_mm, hu.grid.spacing_mm[0], reach)
     turn = Rotation.from_euler("z", rng.uniform(0, 2 * np.pi)).as_matrix()
     stretch = np.exp(rng.normal(0, (0, 0.1, 0.1))) * rng.choice([-1, 1], 3)
     return Grid.around(centre_lps, grid.shape, turn @ grid.steps_lps * stretch)

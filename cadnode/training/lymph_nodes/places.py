@@ -6,19 +6,12 @@ from functools import lru_cache
 import numpy as np
 import torch
 from numpy.random import Generator
-from scipy.special import expit
 
-from cadnode.analysis.lymph_nodes.candidates import find_candidates, heat_of
-from cadnode.analysis.lymph_nodes.networks import Detector
-from cadnode.analysis.lymph_nodes.slices import axial_slices
-from cadnode.analysis.nn.layers import for_inference
 from cadnode.domain.volume import Floats, Volume
-from cadnode.training.examples import FalseMarks, draw_index
+from cadnode.training.common.hard_negatives import HardNegatives, draw_index
 from cadnode.training.lymph_nodes.examples import Examples, surroundings
 from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert, matted_with
-from cadnode.training.progress import track
 
-MINED_A_SCAN = 250
 SHAM_SHARE = 0.22
 # Real nodes merge into chains and masses, which must not be taken for tubes or bowel.
 MATTED_SHARE = 0.3
@@ -33,24 +26,10 @@ REACH_MM = 35
 Place = tuple[Volume, Floats]
 
 
-def mine(detector: Detector, examples: Examples, device: torch.device) -> FalseMarks:
-    """The first stage's marks on background: oesophagus, azygos vein, recesses, vessels, bowel."""
-    frozen, rows = for_inference(detector, device), []
-    for number in track(range(len(examples.scans)), "Mining false marks"):
-        stored = examples.scans[number]
-        heat = heat_of(frozen, axial_slices(stored.hu, stored.regions, device), device)
-        rows += [
-            (number, *each.centre_lps, each.diameter_mm, 1, 0.03 + expit(each.logit + 1))
-            for each in find_candidates(heat, stored.regions, MINED_A_SCAN)
-            if stored.is_background(each.centre_lps)
-        ]
-    return FalseMarks(np.reshape(rows, (-1, 7)))
-
-
 @dataclass
 class Places:
     examples: Examples
-    false_marks: FalseMarks
+    hard_negatives: HardNegatives
     seed: int
     # The paper's experiment knows only the collection's own nodes and candidates.
     simulate: bool = True
@@ -60,7 +39,7 @@ class Places:
 
     def draw(self, count: int, step: int, rng: Generator) -> tuple[list[Place], list[int]]:
         """So many false places, then so many nodes; and the rows of the mined ones, which lead."""
-        weights = self.false_marks.rows[:, -1]
+        weights = self.hard_negatives.weights
         shams = rng.binomial(count, SHAM_SHARE * self.simulate) if len(weights) else count
         rows = [draw_index(weights, rng) for _ in range(count - shams)]
         places = [self._mined(row, rng) for row in rows]
@@ -71,11 +50,11 @@ class Places:
 
     def fooled(self, rows: list[int], probabilities: torch.Tensor) -> None:
         """A false mark that still fools the network comes up more often."""
-        weights, seen = self.false_marks.rows[:, -1], probabilities.detach().cpu().numpy()
+        weights, seen = self.hard_negatives.weights, probabilities.detach().cpu().numpy()
         weights[rows] = 0.7 * weights[rows] + 0.3 * (0.06 + seen[: len(rows)])
 
     def _mined(self, row: int, rng: Generator) -> Place:
-        number, centre_lps = int(self.false_marks.rows[row, 0]), self.false_marks.rows[row, 1:4]
+        number, centre_lps, _, _ = self.hard_negatives.places[row]
         hu = surroundings(self.examples.scans[number], centre_lps, REACH_MM, rng)
         if self.simulate and rng.random() < 0.3:
             insert(hu, draw_lump(Kind.SMALL, centre_lps + rng.normal(0, 12, 3), rng))
@@ -84,8 +63,8 @@ class Places:
     def _node(self, step: int, rng: Generator) -> Place:
         if self.simulate and rng.random() > self.examples.real_share:
             return self._simulated(step, rng, sham=False)
-        stored, node = self.examples.scan_node(rng)
-        return surroundings(stored, node.centre_lps, REACH_MM, rng), node.centre_lps
+        cached, node = self.examples.scan_node(rng)
+        return surroundings(cached, node.centre_lps, REACH_MM, rng), node.centre_lps
 
     def _simulated(self, step: int, rng: Generator, *, sham: bool) -> Place:
         first = int(step * (NEW_SHAMS if sham else NEW_NODES))

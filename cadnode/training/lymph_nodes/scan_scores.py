@@ -10,15 +10,15 @@ from numpy.random import Generator
 from cadnode.analysis.anatomy.finder import load_anatomy
 from cadnode.analysis.lymph_nodes.finder import NodeFinder
 from cadnode.analysis.lymph_nodes.regions import find_regions
-from cadnode.analysis.lymph_nodes.task import ENLARGED_MM, is_enlarged
+from cadnode.analysis.lymph_nodes.spec import ENLARGED_MM, is_enlarged
 from cadnode.domain.findings import Detections, Finding
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Floats, Volume
-from cadnode.training.froc import MISSED, sensitivities, threshold_at
+from cadnode.training.common.figures import Table, mean_of
+from cadnode.training.common.froc import MISSED, sensitivities, threshold_at
 from cadnode.training.lymph_nodes.dataset import Case, Label, Node
 from cadnode.training.lymph_nodes.simulation import Kind, draw_lump, insert, is_distinct
 from cadnode.training.lymph_nodes.sites import sites_in_scan
-from cadnode.training.scorecard import Table, mean_of
 
 RATES = (1, 3, 6)
 # The paper's collection has five or six nodes a patient.
@@ -44,9 +44,9 @@ class Outcome:
 
 @dataclass
 class ScanScores:
-    """`keen` is a finder that lists every candidate that it can outline."""
+    """`low_threshold_finder` is a finder that lists every candidate that it can outline."""
 
-    keen: NodeFinder
+    low_threshold_finder: NodeFinder
     outcomes: dict[Label, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
     # These are of the unaltered scans, by name.
     marks: dict[str, list[Finding]] = field(default_factory=dict)
@@ -55,9 +55,11 @@ class ScanScores:
 
     def observe(self, case: Case, rng: Generator) -> None:
         ct = case.read_hu()
-        anatomy = load_anatomy(device=str(self.keen.device))
-        detections = self.keen.analyse(ct, found := anatomy.find(ct))
-        self.marks[case.name] = [each for each in detections.findings if self.keen.shows(each)]
+        anatomy = load_anatomy(device=str(self.low_threshold_finder.device))
+        detections = self.low_threshold_finder.analyse(ct, found := anatomy.find(ct))
+        self.marks[case.name] = [
+            each for each in detections.findings if self.low_threshold_finder.shows(each)
+        ]
         self._score(detections, case.nodes)
         self.false_scores += [
             each.score
@@ -74,15 +76,15 @@ class ScanScores:
         sites_lps = sites_in_scan(ct, regions)
         for _ in range(COPIES if len(sites_lps) else 0):
             copy, nodes, shams_lps = with_simulated(ct, sites_lps, case.nodes, rng)
-            detections = self.keen.analyse(copy, anatomy.find(copy))
+            detections = self.low_threshold_finder.analyse(copy, anatomy.find(copy))
             self._score(
                 detections, [replace(n, region=regions.of(n.centre_lps).name) for n in nodes]
             )
-            shown = [each for each in detections.findings if self.keen.shows(each)]
+            shown = [each for each in detections.findings if self.low_threshold_finder.shows(each)]
             self.shams_marked += [any(f.mask.at(place) for f in shown) for place in shams_lps]
 
     def tables(self) -> dict[str, Table]:
-        scans, threshold = len(self.marks), self.keen.model.scoring.threshold
+        scans, threshold = len(self.marks), self.low_threshold_finder.model.scoring.threshold
         false = np.array(self.false_scores)
         unaltered = {
             "marks a scan": mean_of([len(marks) for marks in self.marks.values()]),

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from cadnode.analysis.lymph_nodes.candidates import Candidate, find_candidates, heat_of
+from cadnode.analysis.lymph_nodes.candidates import Candidate, find_candidates, heatmap_of
 from cadnode.analysis.lymph_nodes.finder import NodeFinder
 from cadnode.analysis.lymph_nodes.outlines import outline
 from cadnode.analysis.lymph_nodes.slices import axial_slices
-from cadnode.analysis.lymph_nodes.task import ENLARGED_MM
+from cadnode.analysis.lymph_nodes.spec import ENLARGED_MM
 from cadnode.domain.measure import measure
+from cadnode.training.common.figures import Table, mean_of
+from cadnode.training.common.progress import track
 from cadnode.training.lymph_nodes.dataset import Case
 from cadnode.training.lymph_nodes.examples import ellipse_radius
-from cadnode.training.progress import track
-from cadnode.training.scorecard import Table, mean_of
 
 TOP = 3
 
@@ -36,19 +36,19 @@ class Seen:
 
 def see_slices(finder: NodeFinder, cases: Sequence[Case]) -> list[Seen]:
     """The whole slice is searched, since in this window no region can be made out."""
-    seen = []
+    seen, settings = [], finder.model.settings
     for case in track(cases, "Scoring slices"):
         ct = case.read_hu()
-        slices = axial_slices(ct, None, finder.device)
-        heat = heat_of(finder.detector, slices, finder.device)
-        candidates = find_candidates(heat, None)
+        slices = axial_slices(ct, settings, None, finder.device)
+        heatmap = heatmap_of(finder.detector, slices, finder.device)
+        candidates = find_candidates(heatmap, settings, None)
         for node in (node for node in case.measured if node.short_mm >= ENLARGED_MM):
             hits = (
                 i for i, c in enumerate(candidates, 1) if ellipse_radius(node, c.centre_lps) < 1
             )
             rank = next(hits, None)
-            start: Candidate = candidates[rank - 1] if rank else heat.at(node.centre_lps)
-            mask = outline(finder.outliner, slices, start, ct.grid, finder.device)
+            start: Candidate = candidates[rank - 1] if rank else heatmap.at(node.centre_lps)
+            mask = outline(finder.outliner, settings, slices, start, ct.grid, finder.device)
             short_mm = measure(mask, ct).short_axis_mm if mask else 0
             seen.append(Seen(case.name, case.patient, node.region, rank, short_mm - node.short_mm))
     return seen
@@ -79,12 +79,12 @@ def slice_table(seen: Sequence[Seen]) -> Table:
     return table | {"short axis: within 2 mm": mean_of(np.abs(errors_mm) <= 2)}
 
 
-def see_slabs(keen: NodeFinder, cases: Sequence[Case]) -> list[dict[str, Any]]:
+def see_slabs(low_threshold_finder: NodeFinder, cases: Sequence[Case]) -> list[dict[str, Any]]:
     """For each mark, what the whole pipeline says at its place, however faintly."""
     rows = []
     for case in cases:
-        detections = keen.analyse(case.read_hu(), None)
-        shown = [finding for finding in detections.findings if keen.shows(finding)]
+        detections = low_threshold_finder.analyse(case.read_hu(), None)
+        shown = [finding for finding in detections.findings if low_threshold_finder.shows(finding)]
         for node in case.nodes:
             on_it = [f for f in detections.findings if node.holds(f.measurements.centre_lps)]
             best = max(on_it, key=lambda finding: finding.score, default=None)

@@ -13,15 +13,16 @@ from cadnode.analysis.lymph_nodes.model import Model, save_model
 from cadnode.analysis.lymph_nodes.networks import Detector, Outliner, view_classifier
 from cadnode.analysis.nn.random_views import ViewClassifier
 from cadnode.errors import CadnodeError
-from cadnode.training.examples import FalseMarks
-from cadnode.training.fit import Schedule, fit, work_folder
+from cadnode.training.common.fit import Schedule, fit, work_folder
+from cadnode.training.common.hard_negatives import HardNegatives
+from cadnode.training.lymph_nodes.cache import SETTINGS, cache_cases
 from cadnode.training.lymph_nodes.dataset import DataSet
-from cadnode.training.lymph_nodes.detector import DetectorLesson
+from cadnode.training.lymph_nodes.detector import DetectorObjective
 from cadnode.training.lymph_nodes.examples import Examples
-from cadnode.training.lymph_nodes.outliner import OutlinerLesson
-from cadnode.training.lymph_nodes.places import Places, mine
-from cadnode.training.lymph_nodes.store import store_cases
-from cadnode.training.lymph_nodes.views import LEARNING_RATE, ViewsLesson
+from cadnode.training.lymph_nodes.mining import mine
+from cadnode.training.lymph_nodes.outliner import OutlinerObjective
+from cadnode.training.lymph_nodes.places import Places
+from cadnode.training.lymph_nodes.views import LEARNING_RATE, ViewsObjective
 
 log = logging.getLogger(__name__)
 # False marks are mined at this share of the detector's training, before it knows its scans by
@@ -41,13 +42,14 @@ def train(data: DataSet, out: Path, recipe: Recipe, device: torch.device) -> Non
     """Learns from all the given cases. An interrupted run goes on from `out`/work."""
     facts = facts_of(recipe, data)
     work = work_folder(out, facts)
-    examples = Examples(*(store_cases(each, work / "cases") for each in (data.scans, data.slices)))
-    if not any(len(stored.sites_lps) for stored in examples.scans):
+    examples = Examples(*(cache_cases(each, work / "cases") for each in (data.scans, data.slices)))
+    if not any(len(cached.sites_lps) for cached in examples.scans):
         shutil.rmtree(work)
         raise CadnodeError("Training needs a scan of the chest or abdomen in the train split.")
     views = train_views(examples, work, recipe, device)
     detector = train_detector(examples, work, recipe, device)
-    save_model(Model(detector, views, train_outliner(examples, work, recipe, device)), out, facts)
+    outliner = train_outliner(examples, work, recipe, device)
+    save_model(Model(detector, views, outliner, settings=SETTINGS), out, facts)
     shutil.rmtree(work)
     log.info("The model is in %s.", out)
 
@@ -69,32 +71,35 @@ def train_detector(
     pause_at: int | None = None,
 ) -> Detector:
     torch.manual_seed(recipe.seed)
-    lesson, schedule = (
-        DetectorLesson(examples, device),
+    objective, schedule = (
+        DetectorObjective(examples, device),
         Schedule(recipe.detector_steps, recipe.seed),
     )
-    return fit(Detector(), lesson, schedule, work / "detector.pt", device, pause_at)
+    return fit(Detector(), objective, schedule, work / "detector.pt", device, pause_at)
 
 
 def train_views(
     examples: Examples, work: Path, recipe: Recipe, device: torch.device
 ) -> ViewClassifier:
-    def scouted() -> FalseMarks:
+    def scouted() -> HardNegatives:
         pause_at = math.ceil(SCOUT * recipe.detector_steps)
         return mine(train_detector(examples, work, recipe, device, pause_at), examples, device)
 
-    lesson = ViewsLesson(Places(examples, FalseMarks.kept_in(work, scouted), recipe.seed), device)
+    negatives = HardNegatives.kept_in(work, scouted)
+    objective = ViewsObjective(Places(examples, negatives, recipe.seed), device)
     torch.manual_seed(recipe.seed)
     schedule = Schedule(recipe.views_steps, recipe.seed, LEARNING_RATE)
-    return fit(view_classifier(), lesson, schedule, work / "views.pt", device)
+    return fit(
+        view_classifier(), objective, schedule, work / "views.pt", device, hard_negatives=negatives
+    )
 
 
 def train_outliner(
     examples: Examples, work: Path, recipe: Recipe, device: torch.device
 ) -> Outliner:
     torch.manual_seed(recipe.seed)
-    lesson, schedule = (
-        OutlinerLesson(examples, device),
+    objective, schedule = (
+        OutlinerObjective(examples, device),
         Schedule(recipe.outliner_steps, recipe.seed),
     )
-    return fit(Outliner(), lesson, schedule, work / "outliner.pt", device)
+    return fit(Outliner(), objective, schedule, work / "outliner.pt", device)

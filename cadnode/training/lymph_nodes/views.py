@@ -11,7 +11,7 @@ from torch.nn import functional
 from cadnode.analysis.nn.device import training_precision
 from cadnode.analysis.nn.random_views import ViewClassifier, random_poses, sample_views
 from cadnode.domain.volume import Volume
-from cadnode.training.lymph_nodes.examples import rescanned
+from cadnode.training.lymph_nodes.augmentation import augment
 from cadnode.training.lymph_nodes.places import Places
 
 # Of each class.
@@ -20,12 +20,9 @@ LEARNING_RATE = 7e-4
 
 
 @dataclass
-class ViewsLesson:
+class ViewsObjective:
     places: Places
     device: torch.device
-
-    def __post_init__(self) -> None:
-        self.false_marks = self.places.false_marks
 
     def loss(self, network: ViewClassifier, step: int, rng: Generator) -> Tensor:
         places, rows = self.places.draw(PLACES, step, rng)
@@ -34,7 +31,7 @@ class ViewsLesson:
         for i, (hu, centre_lps) in enumerate(places):
             own = poses[i * VIEWS_OF_EACH :][:VIEWS_OF_EACH]
             if self.places.simulate:
-                hu = Volume(rescanned(hu.voxels, rng), hu.grid)
+                hu = Volume(augment(hu.voxels, rng), hu.grid)
                 own = own * rng.choice([-1, 1]) * np.exp(rng.normal(0, 0.08))
             views.append(sample_views(hu, centre_lps, own, self.device))
         with training_precision(self.device):

@@ -1,0 +1,29 @@
+"""What the lung nodule task says about itself."""
+
+import math
+
+from cadnode.domain.coverage import Region
+from cadnode.domain.task_spec import SizeRule, TaskSpec
+from cadnode.domain.terms import Term
+
+LUNGS = Region("lungs", Term("39607008", "SCT", "Lung"), "CHEST")
+SPEC = TaskSpec(
+    task="nodules",
+    title="Lung nodules",
+    noun="nodule",
+    finding=Term("27925004", "SCT", "Nodule"),
+    site=LUNGS.site,
+    window_hu=(-600, 1500),
+    regions=(LUNGS,),
+    # Lung-RADS 2022's bands for solid nodules; past 30 mm a lesion is called a mass.
+    size=SizeRule(
+        bands=(
+            (6, "under 6 mm"),
+            (8, "6 to under 8 mm"),
+            (15, "8 to under 15 mm"),
+            (30.05, "15 to 30 mm"),
+            (math.inf, "a mass, over 30 mm"),
+        )
+    ),
+    untyped="uncertain",
+)

@@ -1,0 +1,189 @@
+"""`cadnode train`: both nodule networks, then their calibration, into a model folder."""
+
+import logging
+import math
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cadnode.analysis.nn.random_views import ViewClassifier
+from cadnode.analysis.nodules.bronmans import Bronmans
+from cadnode.analysis.nodules.model import BUNDLED, Model, load_model, save_model
+from cadnode.analysis.nodules.networks import WINDOW_HU, Detector, Refiner
+from cadnode.analysis.nodules.settings import Settings
+from cadnode.errors import CadnodeError
+from cadnode.training.common.fit import Schedule, fit, work_folder
+from cadnode.training.common.hard_negatives import HardNegatives
+from cadnode.training.common.splits import patient_fraction
+from cadnode.training.nodules.baselines import NODULE_FIELDS_MM, BronmansObjective, ViewsObjective
+from cadnode.training.nodules.cache import cache_cases
+from cadnode.training.nodules.calibration import calibrate
+from cadnode.training.nodules.dataset import Case
+from cadnode.training.nodules.detector import DetectorObjective
+from cadnode.training.nodules.examples import Examples
+from cadnode.training.nodules.mining import mine
+from cadnode.training.nodules.refiner import RefinerObjective
+
+log = logging.getLogger(__name__)
+SETTINGS = Settings()
+HELD_OUT = 0.08
+# The refiner's false marks come from the detector at this share of its training. A finished
+# detector has learnt the training scans by heart, and makes fewer mistakes there than on new ones.
+SCOUT = 0.12
+# How many scans and how many crops.
+MINED_FOR_THE_REFINER = (200, 3000)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    detector_steps: int
+    refiner_steps: int
+    seed: int
+    # With a method, only that paper's network is trained, and added to an existing model.
+    method: str | None = None
+    paper_steps: int = 0
+
+
+def train(
+    cases: Sequence[Case], out: Path, recipe: Recipe, device: torch.device, base: Path = BUNDLED
+) -> None:
+    """Learns from all the given cases. An interrupted run goes on from `out`/work."""
+    taught, held_out = hold_out(cases)
+    facts = facts_of(recipe, taught, held_out)
+    work = work_folder(out, facts)
+    examples = Examples(cache_cases(taught, work / "cases"))
+    if recipe.method == "bronmans":
+        model = replace(load_model(base), bronmans=train_bronmans(examples, work, recipe, device))
+    elif recipe.method == "roth":
+        model = load_model(base)
+        marks = hard_negatives(
+            lambda: model.detector, model.settings, examples, work, recipe, device
+        )
+        model = replace(model, views=train_views(examples, marks, work, recipe, device))
+    else:
+        refiner = train_refiner(examples, work, recipe, device)
+        model = Model(train_detector(examples, work, recipe, device), refiner, settings=SETTINGS)
+    save_calibrated(model, held_out, facts, out, device)
+    shutil.rmtree(work)
+    log.info("The model is in %s.", out)
+
+
+def facts_of(recipe: Recipe, taught: Sequence[Case], held_out: Sequence[Case]) -> dict[str, Any]:
+    return {
+        **asdict(recipe),
+        "patients": len({case.patient for case in taught}),
+        "scans": sum(not case.crop_of for case in taught),
+        "crops": sum(bool(case.crop_of) for case in taught),
+        "calibration_patients": len({case.patient for case in held_out}),
+    }
+
+
+def save_calibrated(
+    model: Model, held_out: Sequence[Case], facts: dict[str, Any], out: Path, device: torch.device
+) -> None:
+    scoring, measured = calibrate(model, held_out, device)
+    save_model(replace(model, scoring=scoring), out, {**facts, "calibration": measured})
+
+
+def hold_out(cases: Sequence[Case]) -> tuple[list[Case], list[Case]]:
+    """Sets some patients aside for calibration, with at least one who has a whole scan."""
+    with_scan = {case.patient for case in cases if not case.crop_of}
+    if len(with_scan) < 2:
+        raise CadnodeError(
+            "Training needs whole scans of at least two patients in the train split."
+        )
+    aside: set[str] = set()
+    for patients in (with_scan, {case.patient for case in cases} - with_scan):
+        ranked = sorted(patients, key=lambda patient: patient_fraction(patient, "calibration"))
+        aside.update(ranked[: math.ceil(HELD_OUT * len(ranked))])
+    return [c for c in cases if c.patient not in aside], [c for c in cases if c.patient in aside]
+
+
+def train_detector(
+    examples: Examples,
+    work: Path,
+    recipe: Recipe,
+    device: torch.device,
+    pause_at: int | None = None,
+) -> Detector:
+    torch.manual_seed(recipe.seed)
+    objective = DetectorObjective(examples, SETTINGS, recipe.detector_steps, device)
+    schedule = Schedule(recipe.detector_steps, recipe.seed)
+    return fit(
+        Detector(),
+        objective,
+        schedule,
+        work / "detector.pt",
+        device,
+        pause_at,
+        objective.hard_negatives,
+    )
+
+
+def hard_negatives(
+    detector: Callable[[], Detector],
+    settings: Settings,
+    examples: Examples,
+    work: Path,
+    recipe: Recipe,
+    device: torch.device,
+) -> HardNegatives:
+    def mined() -> HardNegatives:
+        marks, rng = HardNegatives(), np.random.default_rng(recipe.seed)
+        marks.add(mine(detector(), settings, examples, MINED_FOR_THE_REFINER, device, rng))
+        return marks
+
+    return HardNegatives.kept_in(work, mined)
+
+
+def train_refiner(examples: Examples, work: Path, recipe: Recipe, device: torch.device) -> Refiner:
+    scout = partial(
+        train_detector, examples, work, recipe, device, math.ceil(SCOUT * recipe.detector_steps)
+    )
+    negatives = hard_negatives(scout, SETTINGS, examples, work, recipe, device)
+    objective = RefinerObjective(examples, SETTINGS, negatives, device)
+    torch.manual_seed(recipe.seed)
+    return fit(
+        Refiner(),
+        objective,
+        Schedule(recipe.refiner_steps, recipe.seed),
+        work / "refiner.pt",
+        device,
+        hard_negatives=negatives,
+    )
+
+
+def train_bronmans(
+    examples: Examples, work: Path, recipe: Recipe, device: torch.device
+) -> Bronmans:
+    torch.manual_seed(recipe.seed)
+    schedule = Schedule(
+        recipe.paper_steps,
+        recipe.seed,
+        learning_rate=1e-4,
+        weight_decay=0,
+        epsilon=1e-4,
+        decay=False,
+    )
+    return fit(
+        Bronmans(), BronmansObjective(examples, device), schedule, work / "bronmans.pt", device
+    )
+
+
+def train_views(
+    examples: Examples, marks: HardNegatives, work: Path, recipe: Recipe, device: torch.device
+) -> ViewClassifier:
+    torch.manual_seed(recipe.seed)
+    network, schedule = (
+        ViewClassifier(WINDOW_HU, NODULE_FIELDS_MM),
+        Schedule(recipe.paper_steps, recipe.seed, learning_rate=7e-4),
+    )
+    return fit(
+        network, ViewsObjective(examples, marks, device), schedule, work / "views.pt", device
+    )

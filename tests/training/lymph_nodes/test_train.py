@@ -1,0 +1,106 @@
+"""A few steps on generated scans: the commands work, which does not say that a model is good."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from cadnode.analysis.lymph_nodes.model import load_model
+from cadnode.errors import CadnodeError
+from cadnode.training.common import fit
+from cadnode.training.importing.lymph_nodes import COLUMNS, Marked
+from cadnode.training.importing.writing import import_cases
+from cadnode.training.lymph_nodes.dataset import Label, read_dataset
+from cadnode.training.lymph_nodes.slice_scores import Seen, slice_table
+from cadnode.training.lymph_nodes.train import Recipe, train
+from cadnode.training.lymph_nodes.views import ViewsObjective
+from tests.support import scans
+from tests.support.collection import NODES_XY, trunk
+from tests.support.programs import CADNODE, run
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Two patients to train on and one to validate, each with a scan and a measured slice."""
+    folder, source = tmp_path_factory.mktemp("data"), tmp_path_factory.mktemp("source")
+    for seed in (0, 1):
+        scans.save(scans.ct_images(trunk(seed)[0], PatientID=f"P{seed}"), source)
+    run(*CADNODE, "import", "unlabelled", source, "--out", folder, "--validation-share", 0)
+    import_cases({"1.2": lambda: Marked("P2", trunk(2)[0])}, folder, 1, COLUMNS)
+    (folder / "node_slices").mkdir()
+    rows = ["file,patient,split,region,slice,x_px,y_px,pixel_mm,slice_mm,short_mm,recist_xy"]
+    for seed, split in enumerate(("train", "train", "val")):
+        ct, _, centres = trunk(seed)
+        z, y, x = ct.grid.to_index(centres[0])
+        pixels = ct.voxels[round(z)].clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(folder / f"node_slices/{seed}.png")
+        ends = f"{x - 3.5} {y} {x + 3.5} {y} {x} {y - 3.5} {x} {y + 3.5}"
+        rows.append(f"{seed}.png,P{seed},{split},abdomen,0,{x},{y},2,2.5,14,{ends}")
+    (folder / "node_slices.csv").write_text("\n".join(rows))
+    return folder
+
+
+def test_an_interrupted_run_resumes_to_the_same_model(data, tmp_path, monkeypatch):
+    steps = ("--detector-steps", 2, "--views-steps", 2, "--outliner-steps", 1)
+    run(*CADNODE, "train", data, "--out", tmp_path / "a", *steps, "--device", "cpu")
+    taught, loss = read_dataset(data).split("train"), ViewsObjective.loss
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(fit, "CHECKPOINT_EVERY", 1)
+        patch.setattr(
+            ViewsObjective,
+            "loss",
+            lambda self, network, step, rng: 1 / 0 if step else loss(self, network, step, rng),
+        )
+        train(taught, tmp_path / "b", Recipe(2, 2, 1, 0), CPU)
+    train(taught, tmp_path / "b", Recipe(2, 2, 1, 0), CPU)
+    ours, again = (load_model(tmp_path / name) for name in "ab")
+    assert ours.version == again.version and not ours.validated
+    facts = json.loads((tmp_path / "a/model.json").read_text())["training"]
+    assert (facts["patients"], facts["scans"], facts["slices"]) == (2, 2, 2)
+
+
+def test_training_without_a_scan_says_so(data, tmp_path):
+    with pytest.raises(CadnodeError, match="needs a scan of the chest or abdomen"):
+        train(replace(read_dataset(data), scans=[]), tmp_path, Recipe(1, 1, 1, 0), CPU)
+
+
+def test_a_patient_in_two_splits_is_refused(tmp_path):
+    (tmp_path / "node_scans.csv").write_text(
+        "seriesuid,scan,patient,split,region\n1,a,P,train,\n2,b,P,val,\n"
+    )
+    with pytest.raises(CadnodeError, match="Patient P is in two splits"):
+        read_dataset(tmp_path)
+
+
+def test_evaluate_keeps_real_and_simulated_nodes_apart(data, tmp_path):
+    run(*CADNODE, "evaluate", data, "--out", tmp_path)
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    real, unaltered, simulated = figures["tables"]
+    assert real.startswith("Real slices") and simulated.endswith(Label.SIMULATED)
+    assert [each["patient"] for each in figures["slices"]] == ["P2"]
+    assert figures["tables"][real]["in the top 3, by mark"]["value"] == 1
+    # The scan's two nodes have no labels, so marks on them count as false.
+    assert figures["tables"][unaltered]["on no labelled node"]["value"] == len(NODES_XY)
+
+
+def test_one_patient_with_many_marks_counts_once_by_patient():
+    ranks = {"A": (1, 2, 3), "B": (4,), "C": (None, 1)}
+    table = slice_table([Seen("", p, "abdomen", r, -1.5) for p, own in ranks.items() for r in own])
+    assert table["in the top 3, by mark"]["value"] == pytest.approx(4 / 6)
+    assert table["abdomen: in the top 3, by patient"]["value"] == pytest.approx(0.5)
+    assert table["short axis: median error in mm"]["value"] == 1.5
+
+
+def test_the_real_slices_lie_under_their_marks(ct_data):
+    slices = read_dataset(ct_data).slices
+    marks = [(case.read_hu(), node) for case in slices for node in case.measured]
+    assert (len(marks), len({case.patient for case in slices})) == (133, 58)
+    assert np.mean([ct.at(node.centre_lps) > 0 for ct, node in marks]) > 0.9
+    for _, node in marks:
+        lengths_mm = np.linalg.norm(node.axes_lps[::2] - node.axes_lps[1::2], axis=1)
+        assert lengths_mm[1] == pytest.approx(node.short_mm, abs=0.2)
