@@ -106,7 +106,7 @@ def objects(folder):
     from cadnode.imaging.pixels import decode
     from cadnode.pipeline.report import Report, SeriesResult, TaskReport
     from cadnode.results.objects import build_objects
-    from cadnode.training.importing.series import read_stack
+    from cadnode.training.common.series import read_stack
 
     stack = read_stack(save(ct_images(chest(spacing_zyx_mm=(1, 0.664, 0.664))), folder))
     ct, findings = decode(stack), []

@@ -21,7 +21,7 @@ from cadnode.pipeline.follow_up.comparison import followed_up
 from cadnode.pipeline.models import load_tasks
 from cadnode.pipeline.run import analyse_volume
 from cadnode.results.listing import listing
-from cadnode.training.importing.series import read_stack
+from cadnode.training.common.series import read_stack
 from tests.plugins.probe_tasks import FAINTER, PROBE_HU, SECOND_HU
 from tests.support import scans
 from tests.support.nodes import Node

@@ -13,6 +13,8 @@ from cadnode.errors import CadnodeError
 
 Row = Mapping[str, str]
 Parsed = TypeVar("Parsed")
+# For the figures on scans without a chest. No table of the public data has its split.
+HELD_OUT_ABDOMEN = "HCC-TACE-Seg_HCC_015_s103"
 
 
 def read_table(path: Path, parse: Callable[[Row], Parsed]) -> Iterator[Parsed]:
@@ -47,3 +49,14 @@ def point_of(row: Row, *columns: str) -> Floats:
 def scan_path(folder: Path, name: str) -> Path:
     plain = folder / f"{name}.nii"
     return plain if plain.exists() else folder / f"{name}.nii.gz"
+
+
+def listed_splits(root: Path) -> dict[str, str]:
+    """The split of each scan that a table lists, by the scan's name."""
+    return {HELD_OUT_ABDOMEN: "val"} | {
+        name: split
+        for table in ("scans.csv", "chests.csv")
+        for name, split in read_table(
+            root / table, lambda row: (row.get("scan") or row["patient"], row["split"])
+        )
+    }

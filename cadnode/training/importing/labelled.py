@@ -16,7 +16,7 @@ from cadnode.errors import CadnodeError
 from cadnode.imaging.files import read_ct, read_volume, volume_name
 from cadnode.imaging.identity import text
 from cadnode.imaging.pixels import decode
-from cadnode.training.importing.series import index_series, read_stack
+from cadnode.training.common.series import index_series, read_stack
 from cadnode.training.importing.writing import Labelled, Sources
 from cadnode.training.nodules.dataset import Nodule
 

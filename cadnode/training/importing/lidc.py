@@ -17,7 +17,7 @@ from cadnode.errors import CadnodeError
 from cadnode.imaging.identity import text
 from cadnode.imaging.pixels import decode
 from cadnode.imaging.stacks import Stack
-from cadnode.training.importing.series import index_series, read_stack
+from cadnode.training.common.series import index_series, read_stack
 from cadnode.training.importing.writing import Labelled, Sources
 from cadnode.training.nodules.dataset import (
     POINT_DIAMETER_MM,

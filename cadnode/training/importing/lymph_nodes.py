@@ -14,7 +14,7 @@ from cadnode.imaging.files import read_volume
 from cadnode.imaging.frames import read_headers
 from cadnode.imaging.identity import text
 from cadnode.imaging.pixels import decode
-from cadnode.training.importing.series import index_series, read_stack, runs_in
+from cadnode.training.common.series import index_series, read_stack, runs_in
 from cadnode.training.importing.writing import Sources
 from cadnode.training.lymph_nodes.dataset import Label, Node
 

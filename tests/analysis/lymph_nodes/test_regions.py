@@ -11,7 +11,7 @@ from cadnode.domain.volume import UPRIGHT, Grid, Volume
 from cadnode.errors import NotAnalysableError
 from cadnode.imaging.phantom import NODES, NODULES, chest
 from cadnode.imaging.pixels import decode
-from cadnode.training.importing.series import read_stack
+from cadnode.training.common.series import read_stack
 from cadnode.training.lymph_nodes.dataset import read_dataset
 from tests.support.analysis import anatomy_of
 
