@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cadnode.config import Config
 from cadnode.domain.jobs import Conclusion, Job, PriorsFailure
-from cadnode.errors import CadnodeError, describe, IncompleteError, NotAnalysableError, OutageError
+from cadnode.errors import CadnodeError, IncompleteError, NotAnalysableError, OutageError, describe
 from cadnode.node.job import FOLLOW_UP, READING
 from cadnode.node.metrics import Metrics
 from cadnode.node.prior_source import PriorSource

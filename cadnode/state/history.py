@@ -18,7 +18,12 @@ def history_of(engine: Engine, study_uid: str) -> History:
 def load(connection: Connection, key: str) -> History:
     own = results.c.study_key == key
     found, analysed = defaultdict(list), defaultdict(list)
-    query = select(findings).select_from(findings.join(parts).join(results)).where(own).order_by(findings.c.number)
+    query = (
+        select(findings)
+        .select_from(findings.join(parts).join(results))
+        .where(own)
+        .order_by(findings.c.number)
+    )
     for row in connection.execute(query):
         centre_lps = (row.x_mm, row.y_mm, row.z_mm)
         found[row.part_id].append(

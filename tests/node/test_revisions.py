@@ -94,7 +94,8 @@ def test_a_failure_replaces_nothing_and_is_made_good_by_a_resend(rig):
 
 @pytest.mark.parametrize("late", [dose_page, LATE["a reformat"]])
 def test_another_reason_for_not_analysing_is_no_news(rig, late):
-    assert rig.process(images := scan((-40, -18)))["tasks"]["probe"]["outcome"] == "not_analysed"
+    study = rig.process(images := scan((-40, -18)))
+    assert study["tasks"]["probe"]["outcome"] == "not_analysed"
     rig.decoded = 0
     rig.process(late(images))
     assert (shown(rig), rig.decoded) == ({9000: {-28}}, 0)
