@@ -82,9 +82,7 @@ def retrieve(
             check_status(status, service)
             failed = status.get("NumberOfFailedSuboperations")
             if failed or (status.Status == SOME_FAILED and failed is None):
-                raise RefusedError(
-                    f"It failed to send {failed or 'some'} of the images ({service})."
-                )
+                raise RefusedError(f"It failed to send some of the images ({service}).")
 
 
 def _model(pacs: Priors) -> str:

@@ -29,7 +29,10 @@ def test_analyze_gives_every_input_its_outcome(tmp_path):
     (tmp_path / "junk").mkdir()
     (tmp_path / "junk/notes.dcm").write_text("hello")
     scans.save(scans.series() + scans.series(), tmp_path / "two")
-    inputs = [tmp_path / name for name in ("junk", "absent.mha", "two", "a study", "ct.nii.gz")]
+    scans.save(scans.series(StudyInstanceUID=""), tmp_path / "no UID")
+    inputs = [
+        tmp_path / name for name in ("junk", "absent.mha", "two", "no UID", "a study", "ct.nii.gz")
+    ]
     done = run(
         *CADNODE,
         "analyze",
@@ -45,6 +48,7 @@ def test_analyze_gives_every_input_its_outcome(tmp_path):
     for name, reason in {
         "junk": "no DICOM images",
         "absent": "no such file",
+        "no UID": "no Study Instance UID",
         "two": "2 studies or patients",
     }.items():
         task = findings(out / name)["tasks"]["probe"]

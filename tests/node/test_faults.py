@@ -1,16 +1,18 @@
 """Nothing is lost or doubled when the node, the PACS, the disk or the database fails."""
 
 import errno
+import json
 import os
 import random
 import signal
+import sqlite3
 import threading
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
-import requests
 from pydicom import uid
 
 from cadnode.node.demo import free_ports
@@ -19,9 +21,7 @@ from tests.support.nodes import Node
 from tests.support.programs import ENVIRONMENT_BIN, background, wait_for
 from tests.support.scans import series
 
-
-def health(node):
-    return requests.get(f"http://127.0.0.1:{node.monitor_port}/healthz")
+WELL = {"running": True, "last_seen_at": 0, "troubles": []}
 
 
 def is_alive(process):
@@ -140,7 +140,7 @@ def test_below_the_watermark_images_are_refused(tmp_path, pacs):
     node = Node(tmp_path, pacs, intake={"min_free_gb": 1e9})
     with node.running():
         assert node.send(series()[:2]) == [0xA700] * 2
-        assert (health(node).status_code, health(node).json()["troubles"]) == (
+        assert (node.health().status_code, node.health().json()["troubles"]) == (
             503,
             ["The disk is full."],
         )
@@ -156,6 +156,8 @@ def test_a_write_that_fails_is_refused_and_leaves_nothing(tmp_path, pacs, monkey
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", full)
             assert node.send(images[1:3]) == [0xA700] * 2
+            wait_for(lambda: "Images cannot be stored" in node.health().text)
+        wait_for(lambda: node.health().ok)
         assert len(list(tmp_path.glob("data/spool/*/*"))) == 1
         assert node.deliver(images[1:])["tasks"]["probe"]["outcome"] == "findings"
 
@@ -181,54 +183,108 @@ def test_the_database_gone_for_a_while(tmp_path, pacs, postgres, postgres_url):
         try:
             resume.set()
             assert node.send(during[:1]) == [0xA700]
-            wait_for(lambda: "database cannot be used" in health(node).text)
+            wait_for(lambda: "database cannot be used" in node.health().text)
         finally:
             postgres.start()
         node.deliver(during)
         node.wait(before)
-        wait_for(lambda: health(node).ok)
+        wait_for(lambda: node.health().ok)
     assert len(sent_bytes(pacs)) == 4
 
 
+def test_a_locked_database_and_a_stopped_node_both_show(tmp_path, pacs):
+    node = Node(tmp_path, pacs)
+
+    def status():
+        return json.loads(node.command("status", "--json").stdout)["node"]
+
+    with node.process() as process:
+        node.deliver(series())
+        wait_for(lambda: status() | {"last_seen_at": 0} == WELL)
+        with closing(sqlite3.connect(tmp_path / "data/cadnode.sqlite", timeout=60)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            wait_for(lambda: "written to the database" in node.health().text)
+            assert node.health().status_code == 503
+            wait_for(lambda: "cannot write to its database" in node.command("status").stdout)
+        wait_for(lambda: node.health().ok)
+        process.kill()
+    assert not status()["running"] and "The node is stopped" in node.command("status").stdout
+
+
+def test_the_clock_steps_back_an_hour(tmp_path, pacs):
+    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+    if not library:
+        pytest.skip("needs libfaketime; .ci/run lists the packages")
+    (offset := tmp_path / "offset").write_text("+0")
+    faked = {
+        "LD_PRELOAD": str(library),
+        "FAKETIME_TIMESTAMP_FILE": str(offset),
+        "FAKETIME_CACHE_DURATION": "1",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
+    }
+    node, before, after = Node(tmp_path, pacs), series(), series()
+    pacs.stop()
+    with node.process(env=os.environ | faked):
+        node.send(before)
+        wait_for(lambda: node.studies(before)[0]["reason"])
+        (tmp_path / "new").write_text("-3600")
+        (tmp_path / "new").replace(offset)
+        wait_for(lambda: "The clock has gone back" in node.log.read_text())
+        pacs.start()
+        assert node.deliver(after)["updated_at"] < node.studies(before)[0]["history"][0]["at"]
+        node.wait(before)
+
+
+def test_a_second_node_on_one_postgresql_is_refused(tmp_path, postgres_url):
+    (tmp_path / "other").mkdir()
+    first, second = (
+        Node(each, database_url=postgres_url) for each in (tmp_path, tmp_path / "other")
+    )
+    with first.running():
+        done = second.command("serve", check=False)
+    assert done.returncode == 1 and "Another node is using this database" in done.stderr
+
+
 @pytest.mark.filterwarnings("ignore")
-def test_dask_runs_a_study_again_when_its_worker_is_killed(
-    tmp_path, pacs, monkeypatch, certificates
-):
+def test_dask_outages_delay_a_study_and_never_fail_it(tmp_path, pacs, monkeypatch, certificates):
     monkeypatch.setenv("PROBE_FLAG", str(flag := tmp_path / "flag"))
     (port,) = free_ports(1)
-    address, tls = (
-        f"tls://127.0.0.1:{port}",
-        ("--tls-ca-file", certificates["ca"], "--tls-cert", certificates["certificate"]),
-    )
+    address, dask = f"tls://127.0.0.1:{port}", ENVIRONMENT_BIN / "dask"
+    options = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    options += ("--tls-ca-file", certificates["ca"], "--tls-cert", certificates["certificate"])
+    cluster = {"scheduler": address, "tls": certificates}
     node, images = (
-        Node(tmp_path, pacs, analysis={"dask": {"scheduler": address, "tls": certificates}}),
+        Node(tmp_path, pacs, analysis={"dask": cluster, "attempts": 1}),
         series(HANG_ONCE),
     )
-    with ExitStack() as stack:
-        dask, local = (
-            ENVIRONMENT_BIN / "dask",
-            ("--no-dashboard", "--dashboard-address", "127.0.0.1:0"),
-        )
-        stack.enter_context(
-            background(dask, "scheduler", "--host", address, *local, *tls, port=port)
-        )
-        command = (
-            dask,
-            "worker",
-            address,
-            "--no-nanny",
-            "--nthreads",
-            1,
-            "--host",
-            "tls://127.0.0.1",
-            *local,
-            *tls,
-        )
-        workers = [stack.enter_context(background(*command)) for _ in range(2)]
-        stack.enter_context(node.running())
-        node.send(images)
-        wait_for(flag.exists)
-        assert int(flag.read_text()) in [worker.pid for worker in workers]
-        os.kill(int(flag.read_text()), signal.SIGKILL)
-        study = node.wait(images)
+
+    def scheduler():
+        return background(dask, "scheduler", "--host", address, *options, port=port)
+
+    def worker():
+        alone = ("--no-nanny", "--nthreads", 1, "--host", "tls://127.0.0.1")
+        return background(dask, "worker", address, *alone, *options)
+
+    def waits_because(words):
+        wait_for(lambda: words in (node.studies(images)[0]["reason"] or ""))
+        assert node.health().status_code == 503 and not pacs.received
+
+    with node.running():
+        with scheduler() as first:
+            node.send(images)
+            waits_because("It has no workers.")
+            with worker() as busy:
+                wait_for(flag.exists)
+                first.kill()
+                busy.kill()
+        wait_for(lambda: "no workers" not in (node.studies(images)[0]["reason"] or ""))
+        waits_because("Cannot use the Dask scheduler")
+        flag.unlink()
+        with scheduler(), worker() as one, worker() as other:
+            wait_for(flag.exists)
+            assert int(flag.read_text()) in (one.pid, other.pid)
+            os.kill(int(flag.read_text()), signal.SIGKILL)
+            study = node.wait(images)
+        assert node.health().ok
     assert study["tasks"]["probe"]["outcome"] == "findings" and len(pacs.of(images)) == 1

@@ -11,6 +11,7 @@ from cadnode.errors import CadnodeError
 from tests.plugins.probe_tasks import DECLINE, DIE, HANG, RAISE, RUN_OUT_OF_MEMORY
 from tests.support.nodes import Node, Pacs, association, in_threads
 from tests.support.programs import wait_for
+from tests.support.rig import changed
 from tests.support.scans import BOTH_PROBES, item, series, texts
 
 
@@ -23,13 +24,6 @@ def shared(tmp_path_factory):
     with node.process():
         yield node, pacs
     pacs.stop()
-
-
-def changed(images, **attributes):
-    for image in images:
-        for keyword, value in attributes.items():
-            setattr(image, keyword, value)
-    return images
 
 
 def other_object(like, sop_class, **attributes):
@@ -229,11 +223,12 @@ def test_a_hung_study_is_retried_while_others_pass_it(tmp_path, pacs):
     assert "It took more than 4 s." in texts(pacs.of(hung)[0])
 
 
-def test_one_task_crashes_and_the_other_reports(tmp_path, pacs):
-    node = Node(tmp_path, pacs, tasks=BOTH_PROBES, analysis={"attempts": 1})
+def test_one_task_crashes_dies_or_hangs_and_the_other_reports(tmp_path, pacs):
+    node = Node(tmp_path, pacs, tasks=BOTH_PROBES, analysis={"attempts": 1, "timeout_seconds": 3})
     with node.running():
-        tasks = node.deliver(series(RAISE))["tasks"]
-    assert (tasks["probe"]["outcome"], tasks["second"]["outcome"]) == ("not_analysed", "none_found")
+        for trouble in (RAISE, DIE, HANG):
+            tasks = node.deliver(series(trouble))["tasks"]
+            assert [each["outcome"] for each in tasks.values()] == ["not_analysed", "none_found"]
 
 
 def test_an_incomplete_stack_waits_for_images_from_other_associations(tmp_path, pacs):
@@ -275,7 +270,7 @@ def test_senders_route_to_their_own_destinations(tmp_path, pacs):
     ] == [4, 4]
 
 
-def test_files_expire_and_their_fingerprint_outlives_them(tmp_path, pacs):
+def test_files_expire_and_their_result_outlives_them(tmp_path, pacs):
     node, images = Node(tmp_path, pacs, retention={"keep_days": 0}), series()
 
     def deliver_and_expire(sent):

@@ -1,17 +1,13 @@
 import json
-import socket
 from io import BytesIO
 
 import numpy as np
 import pytest
 import requests
 from pydicom import dcmread
-from scipy import ndimage
-from scipy.spatial.transform import Rotation
 
 from cadnode.config import Config
-from cadnode.domain.volume import UPRIGHT, Grid, Volume
-from cadnode.errors import NotAnalysableError
+from cadnode.errors import CadnodeError, NotAnalysableError
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.identity import not_the_same_patient
 from cadnode.imaging.pixels import decode
@@ -22,42 +18,12 @@ from cadnode.pipeline.models import load_tasks
 from cadnode.pipeline.run import analyse_volume
 from cadnode.results.listing import listing
 from cadnode.training.common.series import read_stack
-from tests.plugins.probe_tasks import FAINTER, PROBE_HU, SECOND_HU
+from tests.plugins.probe_tasks import DECLINE, FAINTER, PROBE_HU, SECOND_HU
 from tests.support import scans
 from tests.support.nodes import Node
 from tests.support.programs import CADNODE, orthanc, run, tool
 from tests.support.scans import BOTH_PROBES, item, texts
-
-GROWS, STAYS, SHRINKS, COMES, GOES, HIGH = (
-    (-24, -24, -12),
-    (24, -24, -12),
-    (-24, 24, -12),
-    (24, 24, -12),
-    (0, 0, -16),
-    (0, 0, 30),
-)
-BEFORE = [(GROWS, 8), (STAYS, 10), (SHRINKS, 12), (GOES, 9)]
-AFTER = [(GROWS, 13), (STAYS, 10), (SHRINKS, 8), (COMES, 6.5)]
-
-
-def visit(balls, table=(0, 0, 0), degrees=0, person=0, hu=PROBE_HU, slices=60):
-    """A person is a fixed random texture; each visit lays them on the table in another way."""
-    texture = ndimage.gaussian_filter(np.random.default_rng(person).normal(size=(60, 60, 60)), 1.5)
-    grid = Grid.of((slices, 70, 70), UPRIGHT * 1.5, np.add(table, (-52, -52, -44)))
-    points = (grid.points_lps() - table) @ Rotation.from_euler(
-        "z", degrees, degrees=True
-    ).as_matrix()
-    voxels = (
-        ndimage.map_coordinates(
-            texture, np.moveaxis(points / 2 + 30, -1, 0), order=1, mode="nearest"
-        )
-        * 3000
-        - 600
-    )
-    voxels = np.where(np.linalg.norm(points[..., :2], axis=-1) < 48, voxels.clip(-940, 50), -1000)
-    for centre, diameter in balls:
-        voxels[np.linalg.norm(points - centre, axis=-1) < diameter / 2] = hu
-    return Volume(voxels.astype(np.int16), grid)
+from tests.support.visits import AFTER, BEFORE, GROWS, HIGH, STAYS, visit
 
 
 def compare(now, prior, task="probe"):
@@ -172,6 +138,7 @@ def test_analyze_with_a_prior(tmp_path):
     assert "another patient's" in other["tasks"]["probe"]["comparison"]["reason"]
     for path in tmp_path.glob("out/now/*.dcm"):
         assert "Error" not in run(tool("dciodvfy"), path).stderr
+    assert dcmread(tmp_path / "out/now/9000-key_images-1.dcm").BurnedInAnnotation == "YES"
     text = dcmread(tmp_path / "out/now/9002-sr-1.dcm")
     assert text.SeriesDescription == "CAD text: 4 nodules, largest 13 mm, 1 new, 1 grown"
     assert "Compared with the CT of 2024-01-01." in texts(text) and "mm: resolved." in texts(text)
@@ -244,20 +211,20 @@ def test_priors_from_orthanc(tmp_path, pacs, retrieve):
     assert not list(tmp_path.glob("data/scratch/*"))
 
 
-def test_a_pacs_that_never_answers_costs_only_the_comparison(tmp_path, pacs):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        source = {
-            "host": "127.0.0.1",
-            "port": silent.getsockname()[1],
-            "ae_title": "SLOW",
-            "timeout_seconds": 1,
-        }
-        node, images = Node(tmp_path, pacs, priors=source), scans.series()
-        with node.running():
-            assert node.deliver(images)["tasks"]["probe"]["outcome"] == "findings"
-    assert "No comparison: Fetching and matching the earlier scan took more than 1 s." in texts(
-        pacs.of(images)[1]
+def test_a_failure_in_fetching_for_one_task_leaves_the_other_its_prior():
+    tasks = load_tasks(Config(tasks=BOTH_PROBES))
+
+    def priors():
+        earlier = visit(BEFORE)
+        earlier.voxels[0, 0, 0] = DECLINE
+        yield analyse_volume(earlier, tasks)
+        raise CadnodeError("The PACS went away.")
+
+    report = followed_up(analyse_volume(visit(AFTER), tasks), priors(), tasks)
+    first, second = (
+        each["comparison"] for each in listing(report, candidates=False)["tasks"].values()
     )
+    assert (first["reason"], second["made"]) == ("The PACS went away.", True)
 
 
 def test_a_real_pair_registers_and_a_stranger_does_not(ct_data):

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import product
 
 import numpy as np
@@ -15,6 +16,7 @@ from cadnode.domain.volume import Volume
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.files import read_volume
 from cadnode.pipeline.report import Edition
+from cadnode.results.provenance import ALWAYS
 from cadnode.results.wording import series_description
 from tests.plugins.probe_tasks import DECLINE, PROBE_HU, SECOND_HU, SEE_PART
 from tests.support import scans
@@ -242,6 +244,37 @@ def test_missing_and_malformed_attributes(tmp_path, malformed):
         assert (result.StudyDate, result.StudyTime) == (
             ("20200102", "123000") if malformed else ("", "")
         )
+    assert_valid(tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    "absent", [["SeriesInstanceUID"], ["SeriesInstanceUID", "FrameOfReferenceUID"], ALWAYS]
+)
+def test_images_with_no_identity_or_no_series_uid_get_a_result(tmp_path, absent):
+    images = scans.series()
+    for image, keyword in product(images, absent):
+        delattr(image, keyword)
+    for image in images:
+        del image.StudyDescription
+    made = objects_of(report_on(images, tmp_path / "ct"), tmp_path / "out")
+    assert segment_points(made["9004-seg-1"]).mean(axis=0) == pytest.approx(BALL[0], abs=0.3)
+    assert_valid(tmp_path / "out")
+
+
+@pytest.mark.parametrize("offset", ["+1300", "-0930"])
+def test_the_time_zone_and_de_identification_are_carried_over(tmp_path, offset):
+    removed = {"PatientIdentityRemoved": "YES", "DeidentificationMethod": ["Basic", "Dates"]}
+    images = scans.series(TimezoneOffsetFromUTC=offset, **removed)
+    before = datetime.now(UTC).replace(microsecond=0)
+    for result in objects_of(report_on(images, tmp_path / "ct"), tmp_path / "out").values():
+        assert {keyword: result.get(keyword) for keyword in removed} == removed
+        assert result.get("BurnedInAnnotation", "NO") == "NO"
+        for moment in (each for each in ("Series", "Content") if f"{each}Date" in result):
+            written = (result[f"{moment}{part}"].value for part in ("Date", "Time"))
+            made_at = datetime.strptime(
+                "".join([*written, result.TimezoneOffsetFromUTC]), "%Y%m%d%H%M%S%z"
+            )
+            assert before <= made_at <= datetime.now(UTC) and f"{made_at:%z}" == offset
     assert_valid(tmp_path / "out")
 
 

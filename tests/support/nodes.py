@@ -4,6 +4,7 @@ import json
 import threading
 from contextlib import contextmanager
 
+import requests
 from pydicom import uid
 from pynetdicom import AE, build_context, evt
 
@@ -113,6 +114,9 @@ class Node:
         ):
             yield process
 
+    def health(self):
+        return requests.get(f"http://127.0.0.1:{self.monitor_port}/healthz")
+
     def command(self, *arguments, check=True):
         return run(*CADNODE, *arguments, "--config", self.file, check=check)
 
@@ -131,13 +135,14 @@ class Node:
         finally:
             engine.dispose()
 
-    def wait(self, images, state="delivered"):
+    def wait(self, images, state="delivered", seconds=120):
         return wait_for(
             lambda: (
                 (found := self.studies(images))
                 and all(s["state"] == state for s in found)
                 and found[0]
-            )
+            ),
+            seconds,
         )
 
     def deliver(self, images, **options):
