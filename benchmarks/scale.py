@@ -13,8 +13,9 @@ import numpy as np
 from sqlalchemy import insert
 
 from benchmarks.measuring import memory_samples, resident_mb, seconds
+from cadnode.domain.artefacts import Kind
 from cadnode.domain.findings import Detections, Finding
-from cadnode.domain.jobs import ENDED, Kind
+from cadnode.domain.jobs import ENDED
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Grid, Volume
 from cadnode.imaging.export import ct_images
@@ -37,7 +38,7 @@ def history(folder):
         (
             studies.claim(engine),
             outbox.next_parcel(engine, "folder"),
-            expiry.oldest(engine, ENDED, time.time()),
+            expiry.due(engine, ENDED, time.time()),
             backlog(engine),
         )
 
@@ -48,6 +49,8 @@ def history(folder):
             "state": "delivered",
             "failures": 0,
             "forced": False,
+            "on_hold": False,
+            "since": 0,
             "has_files": False,
             "settled_at": 0,
             "due_at": 0,

@@ -166,7 +166,7 @@ class Priors(Peer):
     # The title by which the PACS knows this node as a C-MOVE destination. What is sent to it gets
     # no result.
     move_to: AeTitle = "CADNODE_PRIORS"
-    # For finding, fetching, analysing and matching the earlier scan, all together.
+    # For finding, fetching and analysing the earlier scan, all together.
     timeout_seconds: PositiveFloat = 90
 
 

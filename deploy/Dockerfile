@@ -18,7 +18,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY cadnode /src/cadnode
 RUN pip install -c /src/constraints.txt "/src[dask,postgresql]" \
     && rm -r /src \
-    && useradd --system --uid 10001 cadnode \
+    && useradd --system --uid 10001 --home-dir /var/lib/cadnode cadnode \
     && install -d -o cadnode -m 700 /var/lib/cadnode
 USER cadnode
 WORKDIR /var/lib/cadnode

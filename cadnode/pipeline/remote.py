@@ -39,8 +39,6 @@ class RemoteModels:
 
     def analyse(self, task: str, options: Options, volume: Volume, anatomy: bool) -> Detections:
         """Raises OutageError where the cluster is at fault, and not the study."""
-        from distributed import wait
-
         try:
             client = self._working_client()
             # As an argument, not scattered: the scheduler can then run it again if a worker dies.
@@ -54,7 +52,7 @@ class RemoteModels:
             future = client.submit(_analyse, task, options, voxels, found if anatomy else None)
             while not future.done():
                 with suppress(TimeoutError):
-                    wait(future, POLL_SECONDS)
+                    future.exception(POLL_SECONDS)
                     break
                 self._working_client()
             if future.cancelled():

@@ -65,7 +65,7 @@ class Spool:
             (self.data_dir / name).chmod(0o700)
         with (self.data_dir / "lock").open("w") as lock:
             # `is_owned` holds it for an instant.
-            if not any(_take(lock, fcntl.LOCK_EX, pause) for pause in (0, 0.1, 0.4)):
+            if not _take(lock, fcntl.LOCK_EX, tries=5):
                 raise CadnodeError(
                     f"Another node is using {self.data_dir}; give each node its own data_dir."
                 )
@@ -99,11 +99,13 @@ def _preamble(*parts: bytes | memoryview) -> bytes:
     return (SEAL + checksum.hexdigest().encode()).ljust(PREAMBLE_BYTES, b"\0")
 
 
-def _take(lock: IO[str], kind: int, pause_seconds: float = 0) -> bool:
-    time.sleep(pause_seconds)
-    with suppress(BlockingIOError):
-        fcntl.flock(lock, kind | fcntl.LOCK_NB)
-        return True
+def _take(lock: IO[str], kind: int, tries: int = 1) -> bool:
+    for tried in range(tries):
+        if tried:
+            time.sleep(0.1)
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, kind | fcntl.LOCK_NB)
+            return True
     return False
 
 

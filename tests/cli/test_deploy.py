@@ -26,6 +26,15 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
     run(tool("systemd-analyze"), "security", "--offline=true", "--threshold=20", unit)
 
 
+def test_the_drop_in_for_a_gpu_is_valid(tmp_path):
+    parts = (
+        (ROOT / "deploy" / name).read_text() for name in ("cadnode.service", "cadnode-cuda.conf")
+    )
+    text = "".join(parts).replace("/opt/cadnode/bin", str(ENVIRONMENT_BIN))
+    (unit := tmp_path / "cadnode.service").write_text(text)
+    assert "cadnode.service" not in run(tool("systemd-analyze"), "verify", unit).stderr
+
+
 def test_the_conformance_statement_is_in_step_with_the_code(tmp_path):
     statement = (ROOT / "docs/conformance.md").read_text()
     made = {

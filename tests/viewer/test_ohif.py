@@ -8,14 +8,17 @@ import numpy as np
 import pytest
 import requests
 from PIL import Image
+from pydicom import uid
 
 from cadnode.domain.volume import UPRIGHT
 from cadnode.imaging.export import ct_images
 from cadnode.node.demo import free_ports
+from cadnode.results.objects import build_objects
 from tests.plugins.probe_tasks import DECLINE, PROBE_HU, SECOND_HU
 from tests.support import scans
 from tests.support.nodes import Node
 from tests.support.programs import orthanc, wait_for
+from tests.support.rig import changed
 from tests.viewer import ohif
 
 ROUTER = Path(__file__).parents[2] / "deploy" / "route-ct.lua"
@@ -62,6 +65,12 @@ def open_series(tmp_path_factory, request):
                     requests.post(f"{url}/instances", data=path.read_bytes()).raise_for_status()
             for images in studies.values():
                 node.wait(images)
+        # As a destination that takes no SEG gets it.
+        studies["no SEG"] = changed(studies["many"], True, StudyInstanceUID=uid.generate_uid())
+        report = scans.report_on(studies["no SEG"], folder / "no SEG", scans.BOTH_PROBES)
+        files = [path.read_bytes() for path in (folder / "no SEG").iterdir()]
+        for content in (*files, *(each.content for each in build_objects(report, ["sr"], 9000))):
+            requests.post(f"{url}/instances", data=content).raise_for_status()
         site, browser = (
             stack.enter_context(ohif.serving(built, url)),
             stack.enter_context(ohif.browsing()),
@@ -131,7 +140,7 @@ def test_the_seg_is_drawn_on_the_nodule(open_series, screenshot, name):
     assert page.get_by_text("Lymph node 3").count() == (len(balls) == 3)
 
 
-@pytest.mark.parametrize("name", ["one", "many"])
+@pytest.mark.parametrize("name", ["one", "many", "no SEG"])
 def test_calipers_are_drawn_on_their_slice_and_can_be_edited(open_series, screenshot, name):
     page = open_series(name, "CAD SR")
     page.locator("[data-cy=yes-hydrate-btn]").wait_for()
@@ -145,7 +154,7 @@ def test_calipers_are_drawn_on_their_slice_and_can_be_edited(open_series, screen
     assert on_screen(page, NODULE[0])[1] < 2
     screenshot(page, f"{name}-sr")
     page.locator("[data-cy=yes-hydrate-btn]").click()
-    balls = SCANS[name][0]
+    balls = SCANS.get(name, SCANS["many"])[0]
     page.wait_for_function(
         f"() => services.measurementService.getMeasurements().length == {len(balls)}"
     )
