@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cadnode.domain.coverage import ABSENT, Coverage, Region
+from cadnode.domain.location import Location
 from cadnode.domain.measure import Measurements
 from cadnode.domain.terms import Term
 from cadnode.domain.volume import Floats, Grid, Volume
@@ -38,6 +39,8 @@ class Finding:
     # Needed only where the task has several.
     region: Region | None = None
     extra_view: ExtraView | None = None
+    # None if the volume was searched without its anatomy.
+    location: Location | None = None
 
 
 @dataclass(frozen=True, eq=False)
