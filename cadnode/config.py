@@ -123,6 +123,8 @@ class TaskSettings(Section):
     max_findings: int = Field(Options.max_findings, ge=1, le=100)
     # In a file, the task's size rule names this key.
     min_size_mm: Annotated[float, Field(ge=0, le=100)] | None = None
+    # None means the task's own choice.
+    regions: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     series: SeriesRules = SeriesRules()
 
 
@@ -226,6 +228,9 @@ class Config(Section):
         for name in tasks:
             if name not in task_names():
                 raise ValueError(f"there is no task named {name}{_nearest(name, task_names())}")
+            known = [region.name for region in get_task(name).SPEC.regions]
+            for region in set(tasks[name].regions or ()) - set(known):
+                raise ValueError(f"{name} has no region named {region}{_nearest(region, known)}")
         tasks = dict.fromkeys(DEFAULT_TASKS, TaskSettings()) | tasks
         if not any(task.enabled for task in tasks.values()):
             raise ValueError("no task is enabled")

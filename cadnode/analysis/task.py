@@ -27,6 +27,8 @@ class Options:
     max_findings: int = 30
     # By the task's size rule. None means its own limit.
     min_size_mm: float | None = None
+    # The names of the regions to search. None means those that are not opt-in.
+    regions: tuple[str, ...] | None = None
 
     def least_score(self, threshold: float) -> float:
         return threshold if self.min_score is None else self.min_score

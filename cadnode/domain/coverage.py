@@ -14,6 +14,8 @@ class Region:
     site: Term
     # A defined term of Body Part Examined (PS3.16 Annex L).
     body_part: str
+    # It is searched only where the config names it.
+    opt_in: bool = False
 
 
 class Extent(IntEnum):

@@ -62,6 +62,8 @@ class Detections:
     organ: Volume | None = None
     # What must be said along with "none found", while a model has not earned the plain words.
     caveat: str | None = None
+    # Whether scores are chances. If not, they only rank, and no result shows them as a percentage.
+    calibrated: bool = True
 
     def coverage_of(self, region: Region) -> Coverage:
         return self.coverage.get(region, ABSENT) if self.coverage else Coverage.of(whole=True)

@@ -1,5 +1,6 @@
 """What a task says about itself, so that no other code asks which it is."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
@@ -71,8 +72,14 @@ class TaskSpec:
     # What a page says of a finding without traits. None for a task that gives no types.
     untyped: str | None = None
     uses_anatomy: bool = True
+    # What one of these tasks has marked is not marked again by this one.
+    yields_to: tuple[str, ...] = ()
     # A config section alone does not turn it on; that takes `enabled = true`.
     opt_in: bool = False
+
+    def searched(self, names: Collection[str] | None) -> tuple[Region, ...]:
+        """The named regions, or else those that are not opt-in."""
+        return tuple(r for r in self.regions if (r.name in names if names else not r.opt_in))
 
     def count(self, number: int) -> str:
         return f"{number or 'no'} {self.noun}{'' if number == 1 else 's'}"

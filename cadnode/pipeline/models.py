@@ -48,8 +48,14 @@ def load_tasks(config: Config, *, organ_mask: bool = True) -> list[LoadedTask]:
     tasks = []
     for name, settings in config.enabled_tasks.items():
         spec = get_task(name).SPEC
+        spec = replace(spec, regions=spec.searched(settings.regions))
         options = Options(
-            settings.model, device, settings.min_score, settings.max_findings, settings.min_size_mm
+            settings.model,
+            device,
+            settings.min_score,
+            settings.max_findings,
+            settings.min_size_mm,
+            settings.regions,
         )
         rules = settings.series if organ_mask else replace(settings.series, min_images=1)
         description = models.load(name, options)

@@ -122,7 +122,7 @@ class NumberedFinding:
 
     @property
     def site(self) -> Term:
-        return self.finding.region.site if self.finding.region else self.spec.site
+        return (self.finding.location or self.finding.region or self.spec).site
 
     @property
     def tracking_uid(self) -> str:

@@ -60,9 +60,12 @@ class Candidate(NamedTuple):
 
 
 def holdings(
-    receipts: Sequence[Receipt], patient: Identity, tasks: Collection[str]
+    receipts: Sequence[Receipt], patient: Identity, regions: Mapping[str, Collection[str]]
 ) -> list[Holding]:
-    """`receipts` are one destination's. A task that has been turned off protects nothing."""
+    """`receipts` are one destination's. `regions` are by task: one that is off protects nothing."""
+
+    def searched(part: Part) -> bool:
+        return part.task in regions and part.region in ("", *regions[part.task])
 
     def traces(receipt: Receipt) -> Iterator[Receipt]:
         if receipt.fate is not Fate.DELIVERED:
@@ -72,7 +75,7 @@ def holdings(
             yield receipt
 
     return [
-        Holding(each, tuple(p for p in each.result.parts if p.task in tasks), tuple(traces(each)))
+        Holding(each, tuple(filter(searched, each.result.parts)), tuple(traces(each)))
         for each in receipts
         if not each.replaced_by and each.result.attribution.current.fits(patient)
     ]

@@ -14,6 +14,7 @@ from cadnode.imaging.frames import read_headers
 from cadnode.imaging.identity import text
 from cadnode.imaging.pixels import decode
 from cadnode.pipeline.models import LoadedTask
+from cadnode.pipeline.overlaps import once_each
 from cadnode.pipeline.patients import Patient, patients_in
 from cadnode.pipeline.plan import analyse_alone, analyse_series
 from cadnode.pipeline.report import Report, TaskReport
@@ -61,7 +62,7 @@ def analyse_volume(volume: Volume, tasks: Sequence[LoadedTask]) -> Report:
     def run(task: LoadedTask) -> TaskReport:
         return contained(task, lambda: analyse_alone(task, volume))
 
-    return Report(tuple(map(run, tasks)))
+    return Report(once_each([run(task) for task in tasks]))
 
 
 def analyse_study(
@@ -93,4 +94,4 @@ def analyse_patient(patient: Patient, tasks: Sequence[LoadedTask], guard: Guard)
             task, lambda: analyse_series(task, patient.stacks, patient.unusable, decode_once)
         )
 
-    return Report(tuple(map(run, tasks)), patient.header)
+    return Report(once_each([run(task) for task in tasks]), patient.header)

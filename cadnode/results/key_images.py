@@ -136,11 +136,11 @@ def _summary_page(report: Report, title: str) -> Image.Image:
     if report.entries:
         page.row({left: name for name, left in COLUMNS.items()}, 15, GREY)
     for entry in report.entries:
-        facts = {"No.": str(entry.number), **_facts(entry)}
+        facts = {"No.": str(entry.number), **_facts(entry), "Site": wording.short_site(entry)}
         page.draw.rectangle(
             (MARGIN + 26, page.y + 3, MARGIN + 36, page.y + 15), colour(entry.number)
         )
-        page.row({left: facts[name] for name, left in COLUMNS.items()}, 16)
+        page.row({left: facts.get(name, "") for name, left in COLUMNS.items()}, 16)
         if change := wording.change(entry):
             page.paragraph(change, 15, GREY, left=MARGIN + COLUMNS["Site"])
     return page.finish(wording.notice(report))
@@ -183,9 +183,7 @@ def _finding_page(report: Report, entry: NumberedFinding) -> Image.Image:
         "Whole slice": whole,
     }
     page = Page(3 * HEIGHT)
-    page.paragraph(
-        f"{entry.label}: {wording.site(entry).lower()}, {wording.size(entry.finding)}", 26, ink
-    )
+    page.paragraph(wording.line(entry), 26, ink)
     top = page.y + 4
     for i, (title, view) in enumerate(views.items()):
         picture = view.picture(ct, window_hu)
@@ -247,6 +245,7 @@ def _then_and_now(page: Page, entry: NumberedFinding, close: View) -> None:
 
 def _facts(entry: NumberedFinding) -> dict[str, str]:
     measured = entry.finding.measurements
+    percent = wording.confidence_percent(entry)
     rule, untyped = entry.spec.size, entry.spec.untyped
     band, size = rule.band(measured), f"{rule.label} {rule.mm(measured):.1f} mm"
     return {
@@ -257,5 +256,5 @@ def _facts(entry: NumberedFinding) -> dict[str, str]:
         "Volume": f"{measured.volume_mm3:.0f} mm3",
         "Mean density": f"{measured.mean_hu:.0f} HU",
         **({"Type": kind} if (kind := wording.kind(entry) or untyped) else {}),
-        "Confidence": f"{wording.confidence_percent(entry)}%",
+        **({} if percent is None else {"Confidence": f"{percent}%"}),
     }

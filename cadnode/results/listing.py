@@ -59,13 +59,16 @@ def _task(task: TaskReport) -> dict[str, Any]:
 
 
 def _lesion(finding: Finding) -> dict[str, Any]:
-    measured = finding.measurements
+    measured, place = finding.measurements, finding.location
     sizes = ("long_axis_mm", "short_axis_mm", "mean_diameter_mm", "volume_mm3", "mean_hu")
     return {
         "score": finding.score,
         "centre_lps_mm": measured.centre_lps.tolist(),
         **{name: getattr(measured, name) for name in sizes},
         "side": finding.side,
+        "lobe": place.lobe.name if place and place.lobe else None,
+        "at_fissure": bool(place and place.at_fissure),
+        "station": place.station if place else None,
         "region": finding.region.name if finding.region else None,
         **{trait.key: trait.value for trait in finding.traits},
     }

@@ -120,15 +120,19 @@ def _paragraphs(report: Report) -> Iterator[sr.ContentItem]:
         yield sr.TextContentItem(
             codes.DCM.Finding, f"{task.spec.title}: {wording.outcome_sentence(task)}", CONTAINS
         )
-        changes = [
-            f"{entry.label}: {wording.change(entry)}"
-            for entry in report.entries
-            if entry.spec is task.spec and entry.change
+        findings = [
+            " ".join(
+                filter(
+                    None, (f"{wording.line(each)}, {wording.location(each)}.", wording.change(each))
+                )
+            )
+            for each in report.entries
+            if each.spec is task.spec
         ]
         for line in (
             *wording.analysed(task),
             *wording.follow_up(task),
-            *changes,
+            *findings,
             *wording.limitations(task),
         ):
             yield sr.TextContentItem(codes.DCM.Comment, line, CONTAINS)
@@ -212,9 +216,7 @@ def _quantities(entry: NumberedFinding) -> dict[str, Any]:
                 HOUNSFIELD,
                 derivation=codes.SCT.Mean,
             ),
-            sr.Measurement(
-                codes.DCM.CertaintyOfFinding, wording.confidence_percent(entry), PERCENT
-            ),
+            *_certainty(entry),
             *_growth(entry),
         ],
         "qualitative_evaluations": [
@@ -233,6 +235,11 @@ def _remarks(entry: NumberedFinding, comment: str) -> list[sr.ContentItem]:
         ),
     )
     return [sr.TextContentItem(name, value, CONTAINS) for name, value in texts if value]
+
+
+def _certainty(entry: NumberedFinding) -> Iterator[sr.Measurement]:
+    if (percent := wording.confidence_percent(entry)) is not None:
+        yield sr.Measurement(codes.DCM.CertaintyOfFinding, percent, PERCENT)
 
 
 def _growth(entry: NumberedFinding) -> Iterator[sr.Measurement]:

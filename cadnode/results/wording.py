@@ -176,7 +176,27 @@ def location(entry: NumberedFinding) -> str:
 
 
 def site(entry: NumberedFinding) -> str:
-    return " ".join(filter(None, (entry.finding.side, entry.site.meaning.lower()))).capitalize()
+    if place := entry.finding.location:
+        words = place.phrase.removeprefix("in the ").removeprefix("at the ").removeprefix("at ")
+    else:
+        words = " ".join(filter(None, (entry.finding.side, entry.site.meaning.lower())))
+    return words[0].upper() + words[1:]
+
+
+def short_site(entry: NumberedFinding) -> str:
+    """For a narrow column."""
+    place = entry.finding.location
+    if place and place.lobe:
+        return f"{place.lobe.name}{', at fissure' * place.at_fissure}"
+    if place and place.at_fissure:
+        return f"{entry.finding.side or 'at a'} fissure".capitalize()
+    return f"Station {place.station}" if place and place.station else site(entry)
+
+
+def line(entry: NumberedFinding) -> str:
+    """Such as "Nodule 1: left lower lobe, 12.0 x 10.1 mm"."""
+    place = site(entry)
+    return f"{entry.label}: {place[0].lower()}{place[1:]}, {size(entry.finding)}"
 
 
 def size(finding: Finding) -> str:
@@ -189,6 +209,8 @@ def kind(entry: NumberedFinding) -> str:
     return ", ".join(trait.answer.meaning.lower() for trait in entry.finding.traits if trait.value)
 
 
-def confidence_percent(entry: NumberedFinding) -> int:
+def confidence_percent(entry: NumberedFinding) -> int | None:
+    if not entry.analysis.detections.calibrated:
+        return None
     # Calibration cannot vouch for certainty, so rounding must not suggest it.
     return min(round(100 * entry.finding.score), 99)

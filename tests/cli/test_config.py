@@ -68,6 +68,7 @@ def test_a_file_saved_on_windows(tmp_path, encoding):
         ("[listener]\nhost = '0.0.0.0'", "name who may send"),
         ("[tasks.nodules]\nmin_short_axis_mm = 8", "min_short_axis_mm: unknown key"),
         ("[tasks.lymph_nodes]", "did you mean lymph-nodes?"),
+        ("[tasks.lymph-nodes]\nregions = ['abdomin']", "did you mean abdomen?"),
         ("[tasks.nodule]", "did you mean nodules?"),
         ("[tasks]\nnodules = 1\nx = 2", "tasks.nodules: Input should be"),
         ("[tasks.nodules.series]\nmin_imgs = 1", "did you mean min_images?"),

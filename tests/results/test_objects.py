@@ -11,11 +11,14 @@ from scipy.spatial.transform import Rotation
 
 from cadnode.domain.findings import Finding
 from cadnode.domain.history import Action
+from cadnode.domain.location import Lobe, at_station, in_lobe
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import Volume
 from cadnode.imaging.export import ct_images
 from cadnode.imaging.files import read_volume
+from cadnode.pipeline.follow_up.comparison import without_comparison
 from cadnode.pipeline.report import Edition
+from cadnode.results.listing import listing
 from cadnode.results.provenance import ALWAYS
 from cadnode.results.wording import series_description
 from tests.plugins.probe_tasks import DECLINE, PROBE_HU, SECOND_HU, SEE_PART
@@ -276,6 +279,40 @@ def test_the_time_zone_and_de_identification_are_carried_over(tmp_path, offset):
             )
             assert before <= made_at <= datetime.now(UTC) and f"{made_at:%z}" == offset
     assert_valid(tmp_path / "out")
+
+
+def test_lobes_and_stations_are_in_every_object(tmp_path):
+    report = report_on(ct_images(scans.volume(MANY)), tmp_path / "ct", BOTH_PROBES)
+    places = iter([in_lobe(Lobe.LLL), in_lobe(Lobe.LUL, Lobe.LLL), at_station("4L")])
+
+    def placed(task):
+        (analysis,) = task.analyses
+        findings = tuple(replace(each, location=next(places)) for each in task.findings)
+        detections = replace(analysis.detections, findings=findings, calibrated=len(findings) > 1)
+        return replace(task, analyses=(replace(analysis, detections=detections),))
+
+    report = without_comparison(replace(report, tasks=tuple(map(placed, report.tasks))), "None.")
+    made = objects_of(report, tmp_path / "out")
+    assert_valid(tmp_path / "out")
+    sites = ["90572001", "45653009", "127932007"]
+    segments = made["9004-seg-1"].SegmentSequence
+    assert [each.AnatomicRegionSequence[0].CodeValue for each in segments] == sites
+    coded = [each.value for each in made["9001-sr-1"].iterall() if each.keyword == "CodeValue"]
+    assert [each for each in coded if each in sites][::2] == sites
+    # Certainty is given for the calibrated task alone.
+    assert coded.count("111012") == 2
+    for words in (
+        "Nodule 1: left lower lobe, 10",
+        "Nodule 2: left upper lobe, at the oblique fissure, ",
+        "Lymph node 3: station 4L (lower paratracheal), ",
+    ):
+        assert words in texts(made["9002-sr-1"]) and words in texts(made["9003-kos-1"])
+    listed = listing(report, candidates=False)["findings"]
+    assert [(each["lobe"], each["at_fissure"], each["station"]) for each in listed] == [
+        ("LLL", False, None),
+        ("LUL", True, None),
+        (None, False, "4L"),
+    ]
 
 
 def test_enhanced_ct_is_referred_to_by_frame(tmp_path):
