@@ -28,6 +28,10 @@ class UnreachableError(CadnodeError):
     """A peer cannot be reached, or will not talk to this node."""
 
 
+class CutOffError(UnreachableError):
+    """A request went out and its answer never came, so the peer may have done what was asked."""
+
+
 class OutageError(CadnodeError):
     """Something that every analysis needs is down, which is no study's fault."""
 

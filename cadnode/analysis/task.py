@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -62,8 +63,13 @@ class Task(Protocol):
     def load(self, options: Options) -> Finder: ...
 
 
+@cache
+def _entry_points() -> EntryPoints:
+    return entry_points(group=ENTRY_POINTS)
+
+
 def task_names() -> list[str]:
-    return sorted(entry_points(group=ENTRY_POINTS).names)
+    return sorted(_entry_points().names)
 
 
 def get_task(name: str) -> Task:
@@ -71,5 +77,5 @@ def get_task(name: str) -> Task:
         raise CadnodeError(
             f"There is no task named {name!r}; the tasks are: {', '.join(task_names())}."
         )
-    task: Task = entry_points(group=ENTRY_POINTS)[name].load()
+    task: Task = _entry_points()[name].load()
     return task

@@ -30,6 +30,7 @@ class Cause(StrEnum):
 
     IDENTITY = "the identity was corrected"
     IMAGES = "more or better images have come"
+    ANALYSIS = "more of the study could be analysed now"
     REQUEST = "it was analysed again on request"
     UNDELIVERED = "that one was not delivered in full"
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote_to_bytes
 import certifi
 
 from cadnode.config import Destination
-from cadnode.errors import UnreachableError
+from cadnode.errors import CutOffError, UnreachableError
 from cadnode.network.deadline import Deadline
 from cadnode.network.tls import tls_context
 
@@ -50,9 +50,12 @@ def request(
     if url.username:
         login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
         headers["Authorization"] = f"Basic {b64encode(login).decode()}"
-    try:
-        with closing(connection):
+    with closing(connection):
+        try:
             connection.connect()
+        except OSError as error:
+            raise UnreachableError(f"Cannot reach {where} ({type(error).__name__}).") from error
+        try:
             with deadline.cutting(connection.sock):
                 connection.request(method, target, body, headers)
                 with connection.getresponse() as response:
@@ -61,7 +64,6 @@ def request(
                     if deadline.passed or (response.length and len(reply.body) < MAX_REPLY_BYTES):
                         raise ConnectionAbortedError
                     return reply
-    except (OSError, HTTPException) as error:
-        if deadline.passed:
-            raise UnreachableError(f"{where} did not answer within {seconds:g} s.") from error
-        raise UnreachableError(f"Cannot reach {where} ({type(error).__name__}).") from error
+        except (OSError, HTTPException) as error:
+            how = f"within {seconds:g} s" if deadline.passed else f"({type(error).__name__})"
+            raise CutOffError(f"{where} did not answer {how}.") from error

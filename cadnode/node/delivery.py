@@ -8,7 +8,8 @@ from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 
 from cadnode.config import Config, Destination
-from cadnode.errors import NoAnswerError, RefusedError, describe
+from cadnode.domain.artefacts import Artefact
+from cadnode.errors import CutOffError, NoAnswerError, RefusedError, UnreachableError, describe
 from cadnode.network.destinations import sending
 from cadnode.node.metrics import Metrics
 from cadnode.state import outbox
@@ -45,19 +46,27 @@ class Deliverer:
                 for delivery in parcel.deliveries:
                     if self.stopping.is_set() or not outbox.offer(self.engine, delivery):
                         break
-                    send(delivery.artefact)
-                    self._record("sent", partial(outbox.sent, self.engine, delivery))
+                    self._send(send, delivery)
         except SQLAlchemyError:
             raise
         except RefusedError as error:
             # The artefacts after it are still due, and get a fresh connection.
             refused = partial(outbox.refused, self.engine, delivery, str(error), self.back_off)
-            self._record("refused", partial(refused, for_sure=not isinstance(error, NoAnswerError)))
+            self._record("refused", refused)
         except Exception as error:  # Nothing may end the retries.
             cause, name = describe(error), self.destination.name
             put_off = partial(outbox.unreachable, self.engine, name, cause, self.back_off)
             self._record("unreachable", put_off)
         return True
+
+    def _send(self, send: Callable[[Artefact], None], delivery: outbox.Delivery) -> None:
+        try:
+            send(delivery.artefact)
+        except (RefusedError, UnreachableError) as error:
+            if not isinstance(error, NoAnswerError | CutOffError):
+                outbox.take_back(self.engine, delivery)
+            raise
+        self._record("sent", partial(outbox.sent, self.engine, delivery))
 
     def _record(self, fate: str, step: Callable[[], None]) -> None:
         # Stopping cuts the connection, which is no failure of the destination's.

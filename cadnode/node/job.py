@@ -62,7 +62,7 @@ class _Run:
 
     def _patients(self) -> list[Patient]:
         files = Spool(self.config.data_dir).files(self.job.key)
-        headers, _ = read_headers(filter(is_intact, files))
+        headers = [each for file in filter(is_intact, files) for each in read_headers([file])[0]]
         if not files:
             raise NotAnalysableError("Its files are gone from the spool; re-send the study.")
         if damaged := len(files) - len(headers):
@@ -76,6 +76,8 @@ class _Run:
                 self.damage
                 or "Its images are all under an identity that was corrected; re-send it."
             )
+        if (scanned := sum(each.has_a_scan for each in patients)) > 1:
+            self._note(f"Its scans have {scanned} identities, which are kept apart.")
         return sorted(patients, key=lambda patient: not patient.has_a_scan)
 
     def _is_superseded(self, patient: Patient) -> bool:

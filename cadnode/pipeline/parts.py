@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import xxhash
@@ -15,6 +16,8 @@ from cadnode.imaging.stacks import Stack
 from cadnode.pipeline.models import LoadedTask
 from cadnode.pipeline.report import NumberedFinding, Report
 from cadnode.pipeline.revisions import Candidate
+
+_hashed: WeakKeyDictionary[Volume, str] = WeakKeyDictionary()
 
 
 def candidates(task: LoadedTask, stacks: list[Stack]) -> list[Candidate]:
@@ -31,14 +34,13 @@ def examined(report: Report) -> frozenset[str]:
 
 def parts_of(report: Report, tasks: Sequence[LoadedTask]) -> tuple[Part, ...]:
     by_name = {task.spec.task: task for task in tasks}
-    slices = {each.volume: _slice_hashes(each.volume) for each in report.analyses}
 
     def parts() -> Iterator[Part]:
         for outcome in report.tasks:
             for each in outcome.analyses:
                 assert each.stack
                 task = by_name[outcome.spec.task]
-                source = replace(_source(task, each.stack), slices=slices[each.volume])
+                source = replace(_source(task, each.stack), slices=_slice_hashes(each.volume))
                 # A finding in a region that another series won stays with its own series.
                 found = [
                     (entry.finding.region if entry.finding.region in each.regions else None, entry)
@@ -92,8 +94,11 @@ def _token(task: str, stack: Stack) -> str:
 
 def _slice_hashes(volume: Volume) -> str:
     """Blank slices are left out, since any two scans could share those."""
-    planes = (np.ascontiguousarray(each) for each in volume.voxels if each.min() < each.max())
-    return " ".join(sorted({xxhash.xxh3_64_hexdigest(each.data)[:8] for each in planes}))
+    if volume not in _hashed:
+        planes = (np.ascontiguousarray(each) for each in volume.voxels if each.min() < each.max())
+        hashes = {xxhash.xxh3_64_hexdigest(each.data)[:8] for each in planes}
+        _hashed[volume] = " ".join(sorted(hashes))
+    return _hashed[volume]
 
 
 def _kept(entry: NumberedFinding) -> ReportedFinding:

@@ -100,7 +100,8 @@ def decide(
         causes = {
             Cause.IDENTITY: corrected or completed,
             Cause.UNDELIVERED: len(counting) < len(held),
-            Cause.IMAGES: bool(news),
+            Cause.IMAGES: bool(has) and any(not _same_images(has, [part]) for part in news),
+            Cause.ANALYSIS: bool(news),
             Cause.REQUEST: forced,
         }
         cause = next((cause for cause, holds in causes.items() if holds), None)

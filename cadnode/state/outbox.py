@@ -41,6 +41,7 @@ class Delivery:
     study_key: str
     receipt: int
     artefact: Artefact
+    offered_before: bool
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,12 @@ def next_parcel(engine: Engine, destination: str) -> Parcel | None:
         if not study:
             return None
         waiting = (
-            select(outbox.c.id.label("delivery"), outbox.c.receipt_id, artefacts)
-            .join(artefacts)
+            select(
+                outbox.c.id.label("delivery"), outbox.c.receipt_id, receipts.c.offered, artefacts
+            )
+            .select_from(
+                outbox.join(artefacts).join(receipts, receipts.c.id == outbox.c.receipt_id)
+            )
             .where(due, outbox.c.study_key == study.key)
         )
         deliveries = (
@@ -110,6 +115,7 @@ def next_parcel(engine: Engine, destination: str) -> Parcel | None:
                 study.key,
                 row.receipt_id,
                 Artefact(row.label, row.media_type, zlib.decompress(row.content)),
+                row.label in row.offered,
             )
             for row in connection.execute(waiting.order_by(outbox.c.id))
         )
@@ -143,14 +149,17 @@ def sent(engine: Engine, delivery: Delivery) -> None:
         follow_deliveries(connection, key)
 
 
-def refused(
-    engine: Engine, delivery: Delivery, error: str, back_off: BackOff, *, for_sure: bool
-) -> None:
-    """`for_sure` is false where no answer came."""
+def take_back(engine: Engine, delivery: Delivery) -> None:
+    """Undoes `offer`, for an attempt that surely left nothing there."""
+    if not delivery.offered_before:
+        with engine.begin() as connection:
+            lock(connection, delivery.study_key)
+            _set_offered(connection, delivery, offered=False)
+
+
+def refused(engine: Engine, delivery: Delivery, error: str, back_off: BackOff) -> None:
     with engine.begin() as connection:
         _fail(connection, outbox.c.id == delivery.id, error, back_off)
-        if for_sure:
-            _set_offered(connection, delivery, offered=False)
 
 
 def unreachable(engine: Engine, destination: str, error: str, back_off: BackOff) -> None:

@@ -106,6 +106,10 @@ def hasten(engine: Engine) -> None:
             .where(studies.c.state == State.WAITING, studies.c.due_at > now)
             .values(due_at=now, settled_at=settled_at)
         )
+        unfinished = studies.c.state.in_(set(State) - {State.DELIVERED})
+        connection.execute(
+            update(studies).where(unfinished, studies.c.since > now).values(since=now)
+        )
         connection.execute(update(outbox).where(outbox.c.due_at > now).values(due_at=now))
 
 

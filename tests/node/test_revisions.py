@@ -10,6 +10,7 @@ from cadnode.cli.status_text import story, table
 from cadnode.state import outbox, studies
 from tests.support.objects import assert_valid
 from tests.support.rig import LESIONS, Rig, changed, dose_page, references, scan
+from tests.support.scans import BOTH_PROBES, ONLY_PROBE
 
 ALL = set(LESIONS)
 TWO_SENDERS = [
@@ -179,6 +180,26 @@ def test_only_the_corrected_identity_is_sent(rig, stage, correction, new_uids):
     assert len(rig.results()) == 2 + bool(before)
     if before:
         assert "series 9000 on: the identity was corrected" in rig.results()[9010].text
+
+
+def test_a_destination_that_was_down_is_told_of_no_earlier_result(rig, tmp_path):
+    (tmp_path / "pacs").write_text("in the folder's way")
+    assert "Cannot write" in rig.process(images := scan())["reason"]
+    (tmp_path / "pacs").unlink()
+    assert not rig.process(changed(images, PatientID="RIGHT"))["superseded"]
+    (report,) = rig.received()
+    assert (
+        "revised" not in report.SeriesDescription and "PredecessorDocumentsSequence" not in report
+    )
+
+
+def test_a_task_that_is_turned_on_revises_a_study_that_comes_again(rig):
+    rig.start(tasks=ONLY_PROBE)
+    rig.process(images := scan())
+    rig.start(tasks=BOTH_PROBES)
+    rig.process(images[:1])
+    assert shown(rig, standing=True) == {9010: ALL}
+    assert "more of the study could be analysed" in rig.results()[9010].text
 
 
 def test_a_superseded_result_is_listed_and_rejected(rig, tmp_path):

@@ -129,6 +129,8 @@ class Rig:
         self.stop()
         self.settings |= sections
         self.config = config = Config(**self.settings)
+        # No power is cut here, and syncing would be most of the time.
+        self._stack.enter_context(patch("os.fsync", lambda _: None))
         self._stack.enter_context(Spool(config.data_dir).owned())
         self.engine = engine = open_database(*config.database)
         self._stack.callback(engine.dispose)
