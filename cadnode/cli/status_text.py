@@ -66,6 +66,9 @@ def _fate(sent: Entry) -> str:
     series = dict.fromkeys(each["series_uid"] or each["name"] for each in sent["objects"])
     if not sent["superseded"] or not series:
         return line
+    # Database revision 0001 kept the UIDs of reports alone.
+    if not all(each["name"] for each in sent["objects"]):
+        return f"{line} Superseded, but still there: delete the CAD series of that date."
     if sent["rejection_note_sent"]:
         return f"{line} Superseded there, and a rejection note was sent."
     return f"{line} Superseded, but still there, as series {', '.join(series)}."

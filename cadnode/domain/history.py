@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from cadnode.domain.artefacts import Label
-from cadnode.domain.identity import Attribution, Identity, IdentityHash, digest
+from cadnode.domain.identity import OF_AN_EXAMINATION, Attribution, Identity, IdentityHash, digest
 
 Point = tuple[float, float, float]
 # Two marks this close are one lesion, however small.
@@ -66,11 +66,6 @@ class Source:
             return False
         return all(self._holds(corner, self.slack_mm + other.slack_mm) for corner in other.box)
 
-    def is_the_scan_of(self, other: "Source") -> bool:
-        """By their pixels, whatever their UIDs say."""
-        ours, theirs = set(self.slices.split()), set(other.slices.split())
-        return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
-
     def _holds(self, point: Point, slack_mm: float) -> bool:
         assert self.box
         limits = zip(point, *self.box, strict=True)
@@ -112,12 +107,24 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Series:
+    """As one sender sends it."""
+
+    uid: str
+    frame_uid: str
+    identity: Identity
+    sender: str
+
+
+@dataclass(frozen=True)
 class Arrival:
-    """A series, as one sender sent it. The later, the higher the id."""
+    """What is kept of a `Series`. The later it came, the higher the id."""
 
     id: int
     sender: str
     series: str
+    # Stands for its frame of reference; empty if it has none.
+    frame: str
     attribution: Attribution
 
 
@@ -128,6 +135,8 @@ class Result:
     # Its place among the study's results at its destinations, which gives its series numbers.
     revision: int
     parts: tuple[Part, ...]
+    # It rests on no scan, but on a dose page or the like, whose identity may be written loosely.
+    provisional: bool = False
 
 
 @dataclass(frozen=True)
@@ -170,7 +179,37 @@ class History:
     def corrected_by_arrival(self, series_uid: str, identity: Identity) -> set[IdentityHash]:
         """A series that comes again under another identity shows the earlier one to be wrong."""
         earlier = (each.attribution.identity for each in self._standing(series_uid))
-        return {each for each in earlier if series_uid and each.contradicts(identity)}
+        return {each for each in earlier if series_uid and each.is_corrected_by(identity)}
+
+    def attribution(self, series_uid: str, frame: str, identity: Identity) -> Attribution:
+        """For an arrival, once its corrections are made. Its identity may be out of date already:
+        a copy of a series that has lost its name, or more of a scan whose ID was corrected.
+        """
+        same_series = (each.attribution.identity for each in self._standing(series_uid))
+        fuller = [each for each in same_series if series_uid and each.contradicts(identity)]
+        standing = [each for each in self.arrivals if not each.attribution.corrected_to]
+        successors = [
+            other.attribution.identity
+            for each in self.arrivals
+            if each.attribution.supersedes(identity)
+            for other in standing
+            if frame
+            and other.frame == frame
+            and each.attribution.current.agrees(other.attribution.identity)
+        ]
+        return Attribution(identity.hashed(), next(iter(fuller + successors), None))
+
+    def results_of(self, identity: Identity) -> list[Result]:
+        """An identity that could be either of two people's has only the results made under it."""
+        fitting = [each for each in self.results if each.attribution.current.fits(identity)]
+        known = {each.attribution.current for each in fitting if each.attribution.current.details}
+        if not all(a.agrees(b, OF_AN_EXAMINATION) for a in known for b in known):
+            fitting = [each for each in fitting if each.attribution.current == identity.hashed()]
+        return [each for each in self.results if each.provisional or each in fitting]
+
+    def frames(self, identity: Identity) -> set[str]:
+        own = (a for a in self.arrivals if a.frame and not a.attribution.corrected_to)
+        return {each.frame for each in own if each.attribution.identity.fits(identity)}
 
     def is_superseded(self, series_uid: str, identity: Identity) -> bool:
         """Whether the identity was corrected, and the series has not come under it since."""
@@ -193,9 +232,5 @@ class History:
         return {each.sender for each in self.arrivals if each.attribution.current.fits(identity)}
 
     def _standing(self, series_uid: str) -> list[Arrival]:
-        series = series_key(series_uid)
+        series = digest([series_uid])
         return [a for a in self.arrivals if a.series == series and not a.attribution.corrected_to]
-
-
-def series_key(series_uid: str) -> str:
-    return digest([series_uid])

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-# Of the details, so many tell two people apart. The others may differ within one patient's study.
-PERSONAL_DETAILS = 3
+# A hash's details are the issuer, birth date, sex, accession number, and the name as it is spelt.
+# So many of them tell two people apart, and so many two examinations.
+OF_A_PERSON, OF_AN_EXAMINATION = 3, 4
 
 
 def digest(parts: Iterable[str]) -> str:
@@ -14,9 +15,7 @@ def digest(parts: Iterable[str]) -> str:
 
 
 class Identity(NamedTuple):
-    """Everything whose correction calls for a new result. An empty value contradicts nothing,
-    except in the ID and the name.
-    """
+    """Everything whose correction calls for a new result."""
 
     study_uid: str = ""
     patient_id: str = ""
@@ -31,7 +30,8 @@ class Identity(NamedTuple):
         person = digest((self.study_uid, self.patient_id, self.name.casefold()))
         born = "".join(filter(str.isdecimal, self.birth_date)).lstrip("0")
         details = (self.issuer, born, self.sex.upper().removeprefix("U"), self.accession, self.name)
-        return IdentityHash(person, tuple(each and digest((person, each))[:12] for each in details))
+        hashes = tuple(each and digest((person, each))[:12] for each in details)
+        return IdentityHash(person, hashes, self.patient_id and digest(self[:2])[:4])
 
     def without_labels(self) -> "Identity":
         """All that decides whether two studies are one patient's."""
@@ -44,18 +44,31 @@ class IdentityHash:
 
     person: str = ""
     details: tuple[str, ...] = ()
+    # Of the ID alone, and too short to give it away.
+    id_hint: str = ""
     # Results from database revision 0001 have only this salt, and one hash of everything with it.
     salt: str = ""
 
     def fits(self, identity: Identity) -> bool:
-        """Whether it may be the same patient."""
-        return not self._differs(self._alike(identity), PERSONAL_DETAILS)
+        """Whether it may be the same patient's same examination."""
+        return not self._differs(self._alike(identity), OF_AN_EXAMINATION)
 
     def contradicts(self, identity: Identity) -> bool:
         return self._differs(self._alike(identity))
 
-    def agrees(self, other: "IdentityHash") -> bool:
-        return bool(self.person and other.person) and not self._differs(other)
+    def is_corrected_by(self, identity: Identity) -> bool:
+        """An identity that merely lacks the name or the ID corrects nothing."""
+        if self.details and not identity.patient_id and self.id_hint:
+            return False
+        if self.details and not identity.name and self.details[-1]:
+            return self.id_hint != identity.hashed().id_hint
+        return self.contradicts(identity)
+
+    def is_the_person(self, identity: Identity) -> bool:
+        return not self._differs(self._alike(identity), OF_A_PERSON)
+
+    def agrees(self, other: "IdentityHash", details: int | None = None) -> bool:
+        return bool(self.person and other.person) and not self._differs(other, details)
 
     def lacks_some_of(self, identity: Identity) -> bool:
         pairs = zip(self.details, identity.hashed().details, strict=False)
@@ -82,7 +95,9 @@ class Attribution:
 
     def corrected(self, wrong: IdentityHash, right: Identity) -> "Attribution":
         """A correction can also undo an earlier one."""
-        if not (self.current.agrees(wrong) and self.current.contradicts(right)):
+        # Where the person was wrong, so are all of their examinations under this study UID.
+        details = None if wrong.is_the_person(right) else OF_A_PERSON
+        if not (self.current.agrees(wrong, details) and self.current.contradicts(right)):
             return self
         still_wrong = self.identity.contradicts(right)
         return Attribution(self.identity, right.hashed() if still_wrong else None)

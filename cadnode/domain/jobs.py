@@ -32,6 +32,8 @@ class Job:
     failures: int
     forced: bool
     history: History
+    # How many it had when it settled.
+    files: int | None = None
     # The stages that are not to be run, each with the reason to report in its place.
     skipped: Mapping[str, str] = field(default_factory=dict)
 
@@ -60,6 +62,7 @@ class NewResult:
     examined: frozenset[str] = frozenset()
     # The earlier studies that it was compared with, by study UID.
     priors: Mapping[str, IdentityHash] = field(default_factory=dict)
+    provisional: bool = False
 
 
 @dataclass(frozen=True)

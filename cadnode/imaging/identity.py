@@ -4,6 +4,7 @@ from datetime import date
 
 from pydicom import Dataset
 
+from cadnode.domain.history import Series
 from cadnode.domain.identity import Identity
 
 IDENTITY = (
@@ -25,6 +26,11 @@ def text(header: Dataset, keyword: str) -> str:
 
 def identity(header: Dataset) -> Identity:
     return Identity(*(text(header, keyword).rstrip("^=") for keyword in IDENTITY))
+
+
+def series_of(header: Dataset, sender: str) -> Series:
+    uid, frame_uid = text(header, "SeriesInstanceUID"), text(header, "FrameOfReferenceUID")
+    return Series(uid, frame_uid, identity(header), sender)
 
 
 def not_the_same_patient(a: Dataset, b: Dataset) -> str | None:

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 from cadnode.config import Destination
 from cadnode.domain.artefacts import Artefact
-from cadnode.errors import RefusedError
+from cadnode.errors import NoAnswerError, RefusedError
 from cadnode.network.deadline import Deadline
 from cadnode.network.http import Reply, request
 
@@ -35,7 +35,8 @@ def store(destination: Destination, deadline: Deadline, artefact: Artefact) -> N
     reply = _ask(destination, deadline, "POST", "", {"Content-Type": kind}, body)
     if not _is_stored(reply, reference.instance_uid):
         but = ", but its answer does not list it as stored" * (reply.status in (200, 202))
-        raise RefusedError(
+        # A gateway that lost its server cannot know what that did.
+        raise (NoAnswerError if reply.status in (502, 504) else RefusedError)(
             f"It did not store a {artefact.label.kind} object (HTTP {reply.status}{but})."
         )
 

@@ -37,7 +37,7 @@ class Health:
             "The disk is full.": self.spool.is_short_of(self.config.intake.min_free_gb),
             f"Nothing could be written to the database for {SILENT_SECONDS} s.": silent,
             **dict.fromkeys(self.scheduler.troubles.copy().values(), True),
-            **({outage: True} if (outage := self.runner.outage) else {}),
+            **dict.fromkeys(filter(None, (self.runner.outage, self.runner.unrecorded)), True),
         }
         return sorted(cause for cause, holds in causes.items() if holds)
 

@@ -3,17 +3,20 @@
 import logging
 import shutil
 import time
+from functools import cache, partial
 from pathlib import Path
 
 from sqlalchemy import Engine
 
 from cadnode.config import Config
 from cadnode.domain.jobs import ENDED, State
+from cadnode.durable import make_folder
 from cadnode.imaging.frames import read_headers
-from cadnode.imaging.identity import identity, text
+from cadnode.imaging.identity import identity, series_of, text
 from cadnode.node.intake import Intake
 from cadnode.state import expiry, studies
 from cadnode.state.database import scrub
+from cadnode.state.history import history_of
 from cadnode.state.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -60,33 +63,43 @@ def reconcile(config: Config, engine: Engine) -> None:
         if row.state == State.DELIVERED and not spool.files(key):
             expiry.expired(engine, key, "Its files are gone from the spool.")
     for key in spool.folders():
-        study = known.get(key)
-        counted = study and study.state != State.RECEIVING and study.files is not None
-        if not study or (counted and len(spool.files(key)) > study.files):
-            _take_up(config, engine, spool, key)
+        if not (study := known.get(key)):
+            for study_uid in _refiled(engine, spool, key):
+                _take_up(config, engine, spool, study_uid, files=0)
+        elif study.files is not None and spool.folder(key).stat().st_mtime > study.updated_at:
+            _take_up(config, engine, spool, study.study_uid, study.files)
 
 
-def _take_up(config: Config, engine: Engine, spool: Spool, folder: str) -> None:
-    """As if its images were sent again, with the study's other images, in the order they came."""
+def _refiled(engine: Engine, spool: Spool, folder: str) -> set[str]:
+    """Moves its images to their studies' own folders, where the newer of two copies stays."""
+    key_for = cache(partial(studies.key_for, engine))
     headers, _ = read_headers(spool.files(folder))
-    keys = set()
     for header in headers:
-        whose, path = identity(header), Path(header.filename)
-        key = studies.key_for(engine, whose.study_uid)
-        target = spool.folder(key) / path.name
-        target.parent.mkdir(exist_ok=True)
+        path = Path(header.filename)
+        target = spool.folder(key_for(identity(header).study_uid)) / path.name
+        make_folder(target.parent)
         if not target.exists() or target.stat().st_mtime <= path.stat().st_mtime:
             path.replace(target)
-        keys.add(key)
-    if folder not in keys:
+    study_uids = {identity(header).study_uid for header in headers}
+    if folder not in map(key_for, study_uids):
         shutil.rmtree(spool.folder(folder))
-    for key in keys:
-        files, last = sorted(spool.files(key), key=lambda path: path.stat().st_mtime), None
-        for header in read_headers(files)[0]:
-            title = text(header.file_meta, "SendingApplicationEntityTitle")
-            arrival = identity(header), text(header, "SeriesInstanceUID"), title
-            if arrival != last:
-                priority = next((s.priority for s in config.senders if s.ae_title == title), 0)
-                studies.arrive(engine, *arrival, priority)
-            last = arrival
-        log.info("Took up %d files of which the database did not know all.", len(files))
+    return study_uids
+
+
+def _take_up(config: Config, engine: Engine, spool: Spool, study_uid: str, files: int) -> None:
+    """As if the series that SQL does not know were sent now, in the order in which they came."""
+    paths = spool.files(studies.key_for(engine, study_uid))
+    headers, _ = read_headers(sorted(paths, key=lambda path: -path.stat().st_mtime))
+    came = dict.fromkeys(
+        series_of(each, text(each.file_meta, "SendingApplicationEntityTitle")) for each in headers
+    )
+    history = history_of(engine, studies.printable(study_uid))
+    current = [
+        each for each in reversed(came) if not history.is_superseded(each.uid, each.identity)
+    ]
+    unknown = [each for each in current if not history.recency(each.uid, each.identity)]
+    if unknown or len(paths) > files:
+        log.info("Taking up files of which the database does not know.")
+        for series in current:
+            priority = next((s.priority for s in config.senders if s.ae_title == series.sender), 0)
+            studies.arrive(engine, series, priority)

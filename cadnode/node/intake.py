@@ -11,11 +11,12 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from cadnode import PRODUCT
 from cadnode.config import Config, Sender
+from cadnode.domain.history import Series
 from cadnode.domain.identity import Identity, digest
 from cadnode.durable import make_folder, write_durably
 from cadnode.errors import CadnodeError, NoRoomError, describe
 from cadnode.imaging.frames import CT_CLASSES
-from cadnode.imaging.identity import identity, text
+from cadnode.imaging.identity import series_of, text
 from cadnode.network.incoming import Incoming
 from cadnode.node.metrics import Metrics
 from cadnode.node.priors import keep_prior
@@ -28,9 +29,9 @@ class Receiving:
     key: str
     last_image_at: float
     associations: set[threading.Thread] = field(default_factory=set)
-    # What SQL has been told: each series' latest identity, and who has sent under which.
-    series: dict[str, Identity] = field(default_factory=dict)
-    senders: set[tuple[str, Identity]] = field(default_factory=set)
+    # What SQL has been told: each series' latest identity, and whether each arrival's is current.
+    identities: dict[str, Identity] = field(default_factory=dict)
+    current: dict[tuple[str, str, Identity], bool] = field(default_factory=dict)
 
 
 class Intake:
@@ -67,17 +68,17 @@ class Intake:
             keep_prior(self.spool, image)
             self.metrics.images.labels("prior").inc()
             return
-        if not (whose := identity(header)).study_uid:
+        if not (series := series_of(header, sender.ae_title)).identity.study_uid:
             raise CadnodeError("The image has no Study Instance UID.")
         if self.spool.is_short_of(self.config.intake.min_free_gb):
             raise NoRoomError("Less than intake.min_free_gb of the disk is free.")
-        series_uid = text(header, "SeriesInstanceUID")
         # Of other images, one header a series is enough to report that they are not CT.
-        name = digest([text(header, "SOPInstanceUID") if is_ct else series_uid])
+        name = digest([text(header, "SOPInstanceUID") if is_ct else series.uid])
         parts = image.parts[1 : 3 if is_ct else 2]
         try:
-            study = self._arrive(whose, series_uid, sender, association)
-            self.spool.store(study.key, name, image.parts[0], *parts)
+            study, current = self._arrive(series, sender.priority, association)
+            if current or not self.spool.path(study.key, name).exists():
+                self.spool.store(study.key, name, image.parts[0], *parts)
         except OSError:
             self._unwritten_bytes = sum(map(len, parts))
             raise
@@ -85,25 +86,30 @@ class Intake:
         self.metrics.images.labels("stored" if is_ct else "dropped").inc()
 
     def _arrive(
-        self, whose: Identity, series_uid: str, sender: Sender, association: threading.Thread
-    ) -> Receiving:
-        study_uid, origin = studies.printable(whose.study_uid), (sender.ae_title, whose)
+        self, series: Series, priority: int, association: threading.Thread
+    ) -> tuple[Receiving, bool]:
+        study_uid = studies.printable(series.identity.study_uid)
+        arrival = series.uid, series.sender, series.identity
         with self._lock:
             study = self._receiving.get(study_uid)
-            if not study or study.series.get(series_uid) != whose or origin not in study.senders:
+            if (
+                not study
+                or study.identities.get(series.uid) != series.identity
+                or arrival not in study.current
+            ):
                 try:
-                    key = studies.arrive(
-                        self.engine, whose, series_uid, sender.ae_title, sender.priority
-                    )
+                    key, current = studies.arrive(self.engine, series, priority)
                 except (SQLAlchemyError, CadnodeError) as error:
                     raise NoRoomError("The node's database cannot be written.") from error
                 study = self._receiving.setdefault(study_uid, Receiving(key, self.clock()))
-                study.series[series_uid] = whose
-                study.senders.add(origin)
+                # A correction changes what is current in other series too.
+                if study.identities.get(series.uid, series.identity) != series.identity:
+                    study.current.clear()
+                study.identities[series.uid], study.current[arrival] = series.identity, current
             study.associations.add(association)
             study.last_image_at = self.clock()
             make_folder(self.spool.folder(study.key))
-        return study
+            return study, study.current[arrival]
 
     def settle(self) -> bool:
         """Queues the studies that have gone quiet, and says whether there were any."""

@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 
+from pydicom import Dataset
+
 from cadnode.config import Config, Destination
-from cadnode.domain.history import Action, Part, Receipt
-from cadnode.domain.identity import Identity, IdentityHash
+from cadnode.domain.history import Action, Receipt
 from cadnode.domain.jobs import Conclusion, Job
 from cadnode.errors import IncompleteError, NotAnalysableError
 from cadnode.imaging.frames import read_headers
 from cadnode.imaging.identity import identity
+from cadnode.imaging.stacks import Stack
 from cadnode.node.priors import PriorSearch
 from cadnode.node.shipping import Route, new_results
-from cadnode.pipeline import parts, revisions
+from cadnode.pipeline import parts, revisions, same_scan
 from cadnode.pipeline.follow_up.comparison import followed_up, without_comparison
 from cadnode.pipeline.models import LoadedTask
 from cadnode.pipeline.patients import Patient, patients_in
@@ -27,6 +29,7 @@ from cadnode.state.spool import Spool, is_intact
 
 # Each task is a stage too. A job says which one it is in, so that a hang costs only that.
 READING, FOLLOW_UP, REPORTING = "reading", "follow-up", "reporting"
+SUPERSEDED = "Its images are all under an identity that is out of date"
 Announce = Callable[[str], None]
 
 
@@ -47,61 +50,67 @@ class _Run:
         self.history, self.conclusion = job.history, Conclusion()
         self.regions = {t.spec.task: [each.name for each in t.spec.regions] for t in tasks}
         self.damage: str | None = None
-        # The patients who have been dealt with, each with what was analysed of them just now.
-        self.done: list[tuple[Patient, tuple[Part, ...]]] = []
 
     def conclude(self) -> Conclusion:
-        for number, patient in enumerate(self._patients()):
-            if self._is_superseded(patient):
-                continue
-            if self._needs_no_result(patient):
-                self._note("Images that are no scan, under a differing identity, get no result.")
-                continue
-            self.done.append((patient, self._answer(number, patient)))
-        return self.conclusion
-
-    def _patients(self) -> list[Patient]:
-        files = Spool(self.config.data_dir).files(self.job.key)
-        headers = [each for file in filter(is_intact, files) for each in read_headers([file])[0]]
-        if not files:
-            raise NotAnalysableError("Its files are gone from the spool; re-send the study.")
-        if damaged := len(files) - len(headers):
-            self.damage = (
-                f"{damaged} of the {len(files)} stored files are damaged; "
-                "check the node's disk, and re-send the study."
-            )
-            self._note(self.damage)
-        if not (patients := patients_in(headers, self.history)):
-            raise NotAnalysableError(
-                self.damage
-                or "Its images are all under an identity that was corrected; re-send it."
-            )
+        patients = self._patients(self._headers())
+        if not patients and not self.history.results:
+            raise NotAnalysableError(self.damage or f"{SUPERSEDED}; re-send the study.")
+        if not patients:
+            self._note(f"{SUPERSEDED}, and get no result.")
         if (scanned := sum(each.has_a_scan for each in patients)) > 1:
             self._note(f"Its scans have {scanned} identities, which are kept apart.")
-        return sorted(patients, key=lambda patient: not patient.has_a_scan)
+        for number, patient in enumerate(sorted(patients, key=lambda each: not each.has_a_scan)):
+            own = (each.attribution.current.fits(patient.identity) for each in self.history.results)
+            if patient.has_a_scan or any(own) or not (number or self.history.results):
+                self._answer(number, patient)
+            else:
+                self._note("Images that are no scan, under a differing identity, get no result.")
+        return self.conclusion
 
-    def _is_superseded(self, patient: Patient) -> bool:
-        return all(self.history.is_superseded(uid, patient.identity) for uid in patient.series_uids)
+    def _headers(self) -> list[Dataset]:
+        if not (files := Spool(self.config.data_dir).files(self.job.key)):
+            raise NotAnalysableError("Its files are gone from the spool; re-send the study.")
+        headers = [each for file in filter(is_intact, files) for each in read_headers([file])[0]]
+        if (stored := max(len(files), self.job.files or 0)) > len(headers):
+            self.damage = (
+                f"{stored - len(headers)} of the {stored} stored files are damaged or gone; "
+                "check the node's disk, and re-send the study."
+            )
+            if not headers:
+                raise NotAnalysableError(self.damage)
+            self._note(self.damage)
+        return headers
 
-    def _needs_no_result(self, patient: Patient) -> bool:
-        results = [each.attribution for each in self.history.results]
-        if patient.has_a_scan or any(each.current.fits(patient.identity) for each in results):
-            return False
-        return bool(self.done or results)
+    def _patients(self, headers: list[Dataset]) -> list[Patient]:
+        """Less those whose scan has come again, under new UIDs and another identity."""
+        patients = patients_in(headers, self.history)
+        standing = (
+            each for each in self.history.receipts if not each.result.attribution.corrected_to
+        )
+        examined = {token for each in standing for token in each.examined}
 
-    def _answer(self, number: int, patient: Patient) -> tuple[Part, ...]:
+        def is_known(stack: Stack) -> bool:
+            return any(parts.token(task, stack) in examined for task in self.regions)
+
+        stacks = [stack for patient in patients for stack in patient.stacks]
+        found = self.conclusion.corrections = list(
+            dict.fromkeys(same_scan.corrections(stacks, self.history, is_known))
+        )
+        for wrong, right in found:
+            self.history = self.history.corrected(wrong, right)
+        return patients_in(headers, self.history) if found else patients
+
+    def _answer(self, number: int, patient: Patient) -> None:
         ranked = {task.spec.task: parts.candidates(task, patient.stacks) for task in self.tasks}
         if not self.job.forced and all(
             revisions.is_duplicate(held, ranked, self.regions)
             for held in self._holdings(patient).values()
         ):
             self._note("These images are the same as before or add nothing: no new result.")
-            return ()
+            return
         report = self._analyse(number, patient)
         self.announce(REPORTING)
         fresh = parts.parts_of(report, self.tasks)
-        if not self._correct_by_pixels(patient, report, fresh):
-            return ()
         assert report.header
         routes = []
         for name, held in self._holdings(patient).items():
@@ -115,7 +124,7 @@ class _Run:
         if not routes:
             failed = (f" {each.why_not}" for each in report.tasks if each.why_not)
             self._note(f"The earlier result stands, since this adds nothing.{''.join(failed)}")
-            return fresh
+            return
         report = self._followed_up(report)
         self.announce(REPORTING)
         for result, sent in new_results(
@@ -123,7 +132,6 @@ class _Run:
         ):
             self.conclusion.results.append(result)
             self._note(wording.event(sent))
-        return fresh
 
     def _analyse(self, number: int, patient: Patient) -> Report:
         if reason := self.job.skipped.get(REPORTING):
@@ -145,38 +153,12 @@ class _Run:
             raise IncompleteError(report.missing)
         return report.damaged(self.damage) if self.damage else report
 
-    def _correct_by_pixels(self, patient: Patient, report: Report, fresh: Sequence[Part]) -> bool:
-        """One scan under two identities and two sets of UIDs: the later to come is right.
-
-        Says whether that is this one.
-        """
-        assert report.header
-        own = identity(report.header)
-
-        def is_this_scan(others: Sequence[Part]) -> bool:
-            return any(a.source.is_the_scan_of(b.source) for a in fresh for b in others)
-
-        standing = [each for each in self.history.results if not each.attribution.corrected_to]
-        for later, analysed in self.done:
-            theirs = (r.parts for r in standing if r.attribution.identity.fits(later.identity))
-            if any(map(is_this_scan, (analysed, *theirs))):
-                self._correct(own.hashed(), later.identity)
-                return False
-        for result in standing:
-            if result.attribution.identity.contradicts(own) and is_this_scan(result.parts):
-                self._correct(result.attribution.identity, own)
-        return True
-
-    def _correct(self, wrong: IdentityHash, right: Identity) -> None:
-        if (wrong, right) not in self.conclusion.corrections:
-            self.conclusion.corrections.append((wrong, right))
-            self.history = self.history.corrected(wrong, right)
-
     def _holdings(self, patient: Patient) -> dict[str, list[revisions.Holding]]:
         """For each destination that the patient is routed to, or that has a result of theirs."""
         routed = self.config.routes(self.history.senders(patient.identity))
+        results = self.history.results_of(patient.identity)
         held = {
-            each.name: revisions.holdings(self._receipts(each.name), patient.identity, self.regions)
+            each.name: revisions.holdings(self._receipts(each.name), results, self.regions)
             for each in self.config.destinations
         }
         return {name: each for name, each in held.items() if each or name in routed}

@@ -22,10 +22,9 @@ from cadnode.network.query import ASSOCIATE_SECONDS, find, retrieve
 from cadnode.state.spool import Spool
 
 # Only what turns out to be a scan counts: both keys that could tell beforehand are optional.
-MAX_STUDIES, MAX_SERIES = 12, 3
+MAX_SCANS = 24
 # Scouts, bolus tracking and dose pages; a multi-frame series is one instance.
 TOO_FEW = range(2, 10)
-MULTI_FRAME_BYTES = 4_000_000
 # These are not worth fetching. What any other series shows is decided from its images.
 ELSEWHERE = re.compile("HEAD|BRAIN|SKULL|SINUS|ORBIT|KNEE|ANKLE|FOOT|HAND|WRIST|ELBOW|HIP|PELVIS")
 IDENTITY = dict.fromkeys(
@@ -52,29 +51,22 @@ class PriorSearch:
         """
         scans = 0
         for study_uid in self._studies(header):
-            if scans == MAX_STUDIES:
-                raise CadnodeError(
-                    f"None of the patient's latest {MAX_STUDIES} CTs shows this body part; "
-                    "older ones were not tried."
-                )
-            scans += bool((yield from self._study(study_uid)))
+            for series_uid in self._series(study_uid):
+                if scans == MAX_SCANS:
+                    raise CadnodeError(
+                        f"None of the patient's latest {MAX_SCANS} CT series shows this body part; "
+                        "the others were not tried."
+                    )
+                folder = self.spool.prior_folder(series_uid)
+                folder.mkdir(parents=True)
+                try:
+                    if files := self._retrieve(study_uid, series_uid, folder):
+                        scans += len(files) >= TOO_FEW.stop
+                        yield files
+                finally:
+                    shutil.rmtree(folder, ignore_errors=True)
         if self.failure:
             raise CadnodeError(self.failure.reason)
-
-    def _study(self, study_uid: str) -> Generator[list[Path], None, int]:
-        fetched = 0
-        for series_uid in self._series(study_uid):
-            if fetched == MAX_SERIES:
-                break
-            folder = self.spool.prior_folder(series_uid)
-            folder.mkdir(parents=True)
-            try:
-                if files := self._retrieve(study_uid, series_uid, folder):
-                    fetched += len(files) >= TOO_FEW.stop or _is_large(files[0])
-                    yield files
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
-        return fetched
 
     def _retrieve(self, study_uid: str, series_uid: str, folder: Path) -> list[Path]:
         with self._asking(retrieving=True):
@@ -169,7 +161,3 @@ def keep_prior(spool: Spool, image: Incoming) -> None:
 
 def _may_be_ct(answer: Dataset, keyword: str) -> bool:
     return not answer.get(keyword) or "CT" in re.findall(r"\w+", text(answer, keyword).upper())
-
-
-def _is_large(file: Path) -> bool:
-    return file.stat().st_size > MULTI_FRAME_BYTES

@@ -44,6 +44,7 @@ class AnalysisRunner:
         self.stopping, self.priors = stopping, priors
         # What keeps every study from being analysed, while it does.
         self.outage: str | None = None
+        self.unrecorded: str | None = None
         self._lock = threading.Lock()
         self._busy: set[str] = set()
 
@@ -67,6 +68,7 @@ class AnalysisRunner:
         if self.priors and (reason := self.priors.why_not_asked):
             job = _skipping(job, FOLLOW_UP, reason)
         while not self.stopping.is_set():
+            outage = None
             try:
                 with self.metrics.seconds.time():
                     return partial(self._finish, job, worker.conclude(job))
@@ -76,10 +78,12 @@ class AnalysisRunner:
             except NotAnalysableError as error:
                 return partial(abandon, str(error))
             except OutageError as error:
-                self.outage = str(error)
+                outage = str(error)
                 return partial(postpone, time.time() + OUTAGE_SECONDS, str(error), job.failures)
             except StageError as error:
                 stage, reason = error.stage, failure(error)
+            finally:
+                self.outage = outage
             if self.stopping.is_set():
                 break
             self.metrics.failures.inc()
@@ -96,7 +100,6 @@ class AnalysisRunner:
         return lambda: None
 
     def _finish(self, job: Job, conclusion: Conclusion) -> None:
-        self.outage = None
         if not results.finish(self.engine, job.key, conclusion, self.config.addresses):
             return
         for result in conclusion.results:
@@ -111,11 +114,13 @@ class AnalysisRunner:
         while True:
             try:
                 with failures_explained():
-                    return record()
+                    record()
+                self.unrecorded = None
+                return
             except (SQLAlchemyError, CadnodeError) as error:
-                self.outage = describe(error)
+                self.unrecorded = describe(error)
                 if self.stopping.wait(RETRY_SECONDS):
-                    return None
+                    return
 
 
 def _skipping(job: Job, stage: str, reason: str) -> Job:

@@ -57,7 +57,7 @@ def new_results(
         covered = parts.parts_of(sent, tasks)
         # Where the result that it adds to is there in full, nothing need be said twice.
         standing = [p for held in group[0].decision.adds_to if held.counts for p in held.parts]
-        earlier = left_out(history, patient.identity, patient.series_uids, [*covered, *standing])
+        earlier = left_out(history, patient.identity, [*covered, *standing])
         sent = replace(parts.with_earlier(sent, earlier), edition=edition)
         objects, listed = (
             ResultObjects(sent, first_series(revision)),
@@ -75,6 +75,7 @@ def new_results(
             tuple(_shipment(config, route, objects) for route in group),
             parts.examined(report),
             {prior.study_uid: prior.without_labels().hashed() for prior in sent.priors},
+            provisional=not patient.has_a_scan,
         )
         yield result, sent
 

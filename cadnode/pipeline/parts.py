@@ -2,34 +2,29 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from weakref import WeakKeyDictionary
-
-import numpy as np
-import xxhash
 
 from cadnode.domain.history import Part, Point, ReportedFinding, Source
 from cadnode.domain.identity import digest
-from cadnode.domain.volume import Floats, Volume
+from cadnode.domain.volume import Floats
 from cadnode.imaging.identity import identity, text
 from cadnode.imaging.ranking import rank, rank_stacks
 from cadnode.imaging.stacks import Stack
 from cadnode.pipeline.models import LoadedTask
 from cadnode.pipeline.report import NumberedFinding, Report
 from cadnode.pipeline.revisions import Candidate
-
-_hashed: WeakKeyDictionary[Volume, str] = WeakKeyDictionary()
+from cadnode.pipeline.same_scan import slice_hashes
 
 
 def candidates(task: LoadedTask, stacks: list[Stack]) -> list[Candidate]:
     ranked, _ = rank_stacks(stacks, task.rules, task.spec.prefers)
     return [
-        Candidate(_source(task, each), identity(each.header), _token(task.spec.task, each))
+        Candidate(_source(task, each), identity(each.header), token(task.spec.task, each))
         for each in ranked
     ]
 
 
 def examined(report: Report) -> frozenset[str]:
-    return frozenset(_token(t.spec.task, stack) for t in report.tasks for stack in t.examined)
+    return frozenset(token(t.spec.task, stack) for t in report.tasks for stack in t.examined)
 
 
 def parts_of(report: Report, tasks: Sequence[LoadedTask]) -> tuple[Part, ...]:
@@ -40,7 +35,7 @@ def parts_of(report: Report, tasks: Sequence[LoadedTask]) -> tuple[Part, ...]:
             for each in outcome.analyses:
                 assert each.stack
                 task = by_name[outcome.spec.task]
-                source = replace(_source(task, each.stack), slices=_slice_hashes(each.volume))
+                source = replace(_source(task, each.stack), slices=slice_hashes(each.volume))
                 # A finding in a region that another series won stays with its own series.
                 found = [
                     (entry.finding.region if entry.finding.region in each.regions else None, entry)
@@ -87,18 +82,9 @@ def _source(task: LoadedTask, stack: Stack) -> Source:
     )
 
 
-def _token(task: str, stack: Stack) -> str:
+def token(task: str, stack: Stack) -> str:
     images = sorted(f"{frame.uid}/{frame.number}" for frame in stack.frames)
-    return digest([task, *identity(stack.header), str(stack.lossy), *images])[:16]
-
-
-def _slice_hashes(volume: Volume) -> str:
-    """Blank slices are left out, since any two scans could share those."""
-    if volume not in _hashed:
-        planes = (np.ascontiguousarray(each) for each in volume.voxels if each.min() < each.max())
-        hashes = {xxhash.xxh3_64_hexdigest(each.data)[:8] for each in planes}
-        _hashed[volume] = " ".join(sorted(hashes))
-    return _hashed[volume]
+    return digest([task, *identity(stack.header), *images])[:16]
 
 
 def _kept(entry: NumberedFinding) -> ReportedFinding:

@@ -22,7 +22,6 @@ class Patient:
     # The latest to come is first, so that it wins a tie.
     stacks: list[Stack]
     unusable: list[PassedOver]
-    series_uids: set[str]
 
     @cached_property
     def identity(self) -> Identity:
@@ -61,5 +60,5 @@ def patients_in(headers: list[Dataset], history: History) -> list[Patient]:
     for group in groups:
         stacks, unusable = gather_stacks([header for key in group for header in series[key]])
         stacks.sort(key=recency, reverse=True)
-        patients.append(Patient(series[group[0]][0], stacks, unusable, {uid for uid, _ in group}))
+        patients.append(Patient(series[group[0]][0], stacks, unusable))
     return patients

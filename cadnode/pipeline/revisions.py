@@ -15,6 +15,7 @@ from cadnode.domain.history import (
     Part,
     Receipt,
     ReportedFinding,
+    Result,
     Source,
 )
 from cadnode.domain.identity import Identity
@@ -60,9 +61,12 @@ class Candidate(NamedTuple):
 
 
 def holdings(
-    receipts: Sequence[Receipt], patient: Identity, regions: Mapping[str, Collection[str]]
+    receipts: Sequence[Receipt], results: Collection[Result], regions: Mapping[str, Collection[str]]
 ) -> list[Holding]:
-    """`receipts` are one destination's. `regions` are by task: one that is off protects nothing."""
+    """From one destination's receipts and one patient's results.
+
+    `regions` are by task: one that is off protects nothing.
+    """
 
     def searched(part: Part) -> bool:
         return part.task in regions and part.region in ("", *regions[part.task])
@@ -77,7 +81,7 @@ def holdings(
     return [
         Holding(each, tuple(filter(searched, each.result.parts)), tuple(traces(each)))
         for each in receipts
-        if not each.replaced_by and each.result.attribution.current.fits(patient)
+        if not each.replaced_by and each.result in results
     ]
 
 
@@ -149,28 +153,24 @@ def is_duplicate(
             ]
             if not known and not any(candidate.token in each.receipt.examined for each in held):
                 return False
-            whole |= {p.region for p in known if p.whole and _same(p.source, candidate.source)}
+            whole |= {
+                p.region for p in known if p.whole and _may_be_same(p.source, candidate.source)
+            }
             if "" in whole or whole >= set(regions[task]):
                 break
     return True
 
 
 def left_out(
-    history: History, patient: Identity, series_uids: Collection[str], sent: Sequence[Part]
+    history: History, patient: Identity, sent: Sequence[Part]
 ) -> dict[str, list[ReportedFinding]]:
     """By task: earlier findings that these parts neither list nor rule out."""
     later, found = list(sent), dict[str, list[ReportedFinding]]()
-    for result in reversed(history.results):
-        if not result.attribution.current.fits(patient):
-            continue
-        # Of another identity's result, only what rests on this patient's images is theirs.
-        parts = [
-            part
-            for part in result.parts
-            if not result.attribution.corrected_to
-            or part.source.series_uid in series_uids
-            or any(part.source.is_the_scan_of(each.source) for each in sent)
-        ]
+    frames = history.frames(patient)
+    for result in reversed(history.results_of(patient)):
+        # Where only another scan was moved to this patient, the rest may be someone else's.
+        moved = result.attribution.corrected_to and frames
+        parts = [p for p in result.parts if not moved or p.source.frame in ("", *frames)]
         for part in parts:
             if not any(covers(each, part) for each in later):
                 found.setdefault(part.task, []).extend(_unlisted(part, later))
@@ -184,17 +184,19 @@ def covers(new: Part, old: Part) -> bool:
     if not new.is_about(old):
         return False
     if _same(ours, theirs):
-        return _no_worse(ours, theirs)
+        return True
     same_series = ours.series_uid == theirs.series_uid
     if (same_series or ours.frame == theirs.frame) and any(
         ours.leaves_out(each.centre_lps) for each in old.findings
     ):
         return False
+    if not ours.box or not theirs.box:
+        # With one extent unknown, the findings have to tell.
+        shows_all = (same_series and bool(ours.box)) or not _unlisted(old, [new])
+        return new.whole >= old.whole and shows_all and (new.whole or same_series)
     if new.whole != old.whole:
         return new.whole
-    if not ours.box or not theirs.box:
-        return new.whole or (same_series and ours.images > theirs.images)
-    return _spans(ours, theirs) or (new.whole and not same_series and _no_worse(ours, theirs))
+    return _spans(ours, theirs) or (new.whole and not same_series and ours.rank <= theirs.rank)
 
 
 def _action(part: Part, has: Sequence[Part]) -> Action:
@@ -242,10 +244,10 @@ def _same(a: Source, b: Source) -> bool:
     return alike and (a.series_uid, a.images) == (b.series_uid, b.images)
 
 
+def _may_be_same(stored: Source, other: Source) -> bool:
+    return _same(stored, other) if stored.box else stored.series_uid == other.series_uid
+
+
 def _spans(ours: Source, theirs: Source) -> bool:
     fewer = ours.series_uid == theirs.series_uid and ours.images < theirs.images
-    return ours.spans(theirs) and _no_worse(ours, theirs) and not fewer
-
-
-def _no_worse(ours: Source, theirs: Source) -> bool:
-    return not ours.rank or not theirs.rank or ours.rank <= theirs.rank
+    return ours.spans(theirs) and ours.rank <= theirs.rank and not fewer

@@ -21,8 +21,8 @@ PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_de
 
 def open_database(data_dir: Path, url: str | None) -> Engine:
     # Whatever follows an unescaped "@" in a password would be taken for the host, and printed.
-    if url and re.search(r"://[^:/]*:[^@]*@.*@", url):
-        raise CadnodeError('database_url has more than one "@"; in a password, write it as %40.')
+    if url and re.search(r"://[^:/]*:[^@]*@.*@|[?&](user|password)=[^&]*@", url):
+        raise CadnodeError('database_url has a stray "@"; in a password, write it as %40.')
     try:
         address = make_url(url) if url else URL.create("sqlite", database=str(data_dir / FILE_NAME))
         if address.drivername == "postgresql":

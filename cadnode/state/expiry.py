@@ -1,6 +1,7 @@
 """Forgetting the images and unsent artefacts of ended studies. Findings and history stay."""
 
 from collections.abc import Collection
+from typing import Any
 
 from sqlalchemy import Engine, Row, select, true, update
 
@@ -11,13 +12,10 @@ from cadnode.state.tables import studies
 from cadnode.state.transitions import note
 
 
-def with_files(engine: Engine) -> list[Row[str, str, int | None]]:
-    """The key, state and number of files of each study that should have any, the oldest first."""
-    query = select(studies.c.key, studies.c.state, studies.c.files)
+def with_files(engine: Engine) -> list[Row[Any]]:
+    query = select(studies)
     with reading(engine) as connection:
-        rows = connection.execute(
-            query.where(studies.c.has_files == true()).order_by(studies.c.updated_at)
-        )
+        rows = connection.execute(query.where(studies.c.has_files == true()))
         return list(rows)
 
 

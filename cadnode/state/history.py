@@ -41,7 +41,9 @@ def load(connection: Connection, key: str) -> History:
             Part(row.task, row.region, row.whole, row.source, tuple(found[row.id]))
         )
     made = {
-        row.id: Result(row.id, row.attribution, row.revision, tuple(analysed[row.id]))
+        row.id: Result(
+            row.id, row.attribution, row.revision, tuple(analysed[row.id]), row.provisional
+        )
         for row in connection.execute(select(results).where(own).order_by(results.c.id))
     }
     sent = tuple(
@@ -64,4 +66,6 @@ def load(connection: Connection, key: str) -> History:
 
 def arrivals_of(connection: Connection, key: str) -> tuple[Arrival, ...]:
     rows = connection.execute(select(arrivals).where(arrivals.c.study_key == key))
-    return tuple(Arrival(row.id, row.sender, row.series, row.attribution) for row in rows)
+    return tuple(
+        Arrival(row.id, row.sender, row.series, row.frame, row.attribution) for row in rows
+    )

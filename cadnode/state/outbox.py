@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, Engine, delete, exists, insert, select, update
 
 from cadnode.domain.artefacts import Artefact, Label
-from cadnode.domain.history import Fate
+from cadnode.domain.history import Action, Fate
 from cadnode.domain.jobs import ENDED, Shipment, State
 from cadnode.state.database import reading
-from cadnode.state.tables import artefacts, outbox, receipts, studies
+from cadnode.state.tables import artefacts, outbox, receipts, results, studies
 from cadnode.state.transitions import key_of, lock, move, note, note_once
 
 OUTGOING = (State.DELIVERING, *ENDED)
@@ -184,9 +184,11 @@ def resume(engine: Engine, addresses: Mapping[str, str]) -> None:
                 .values(destination=name)
             )
             connection.execute(update(receipts).where(renamed).values(destination=name))
-            for moved in (unsent, receipts.c.address.is_(None)):
-                own = moved & (receipts.c.destination == name)
-                connection.execute(update(receipts).where(own).values(address=address))
+            own = receipts.c.destination == name
+            connection.execute(
+                update(receipts).where(own, receipts.c.address.is_(None)).values(address=address)
+            )
+            _readdress(connection, own & unsent & (receipts.c.address != address), address)
         known = outbox.c.destination.in_(addresses)
         back = known & (outbox.c.error == UNKNOWN)
         connection.execute(update(outbox).where(back).values(due_at=time.time(), error=None))
@@ -195,6 +197,23 @@ def resume(engine: Engine, addresses: Mapping[str, str]) -> None:
         stale = stale.where(outbox.c.due_at.is_not(None), studies.c.state.in_(ENDED))
         for key in connection.scalars(stale).all():
             follow_deliveries(connection, key)
+
+
+def _readdress(connection: Connection, which: ColumnElement[bool], address: str) -> None:
+    """Half a result, or a revision, is of no use in a new place: that gets one of its own."""
+    moved = select(receipts, results.c.study_key, results.c.action).join(results).where(which)
+    for row in connection.execute(moved).all():
+        own = receipts.c.id == row.id
+        if row.action == Action.NEW and not row.offered:
+            connection.execute(update(receipts).where(own).values(address=address))
+        else:
+            withdraw(connection, row.study_key, own, "its address has changed")
+            _decide_again(connection, row.study_key)
+
+
+def _decide_again(connection: Connection, key: str) -> None:
+    """A worker finds out which of today's destinations lack the result."""
+    move(connection, key, OUTGOING, State.WAITING, None, due_at=time.time(), failures=0)
 
 
 def retry(engine: Engine, study_uid: str | None) -> int:
@@ -208,9 +227,8 @@ def retry(engine: Engine, study_uid: str | None) -> int:
             note(connection, key, "Asked to retry.")
             requeue(connection, key)
             follow_deliveries(connection, key)
-            # A worker finds out which of today's destinations lack the result.
             if _any(connection, (outbox.c.study_key == key) & (outbox.c.error == UNKNOWN)):
-                move(connection, key, OUTGOING, State.WAITING, None, due_at=time.time(), failures=0)
+                _decide_again(connection, key)
     return len(keys)
 
 

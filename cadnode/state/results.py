@@ -70,6 +70,7 @@ def _record(connection: Connection, key: str, result: NewResult) -> None:
         action=result.action,
         cause=result.cause.name if result.cause else None,
         attribution=Attribution(result.identity),
+        provisional=result.provisional,
     )
     for task, outcome in result.outcomes.items():
         _add(

@@ -34,10 +34,13 @@ class Spool:
     def files(self, key: str) -> list[Path]:
         return sorted(self.folder(key).glob("*.dcm"))
 
+    def path(self, key: str, name: str) -> Path:
+        return self.folder(key) / f"{name}.dcm"
+
     def store(self, key: str, name: str, meta: bytes, *data_set: bytes | memoryview) -> None:
         """`meta` starts with a preamble."""
         parts = (meta[PREAMBLE_BYTES:], *data_set)
-        write_durably(self.folder(key) / f"{name}.dcm", _preamble(*parts), *parts)
+        write_durably(self.path(key, name), _preamble(*parts), *parts)
 
     def scratch(self) -> Path:
         """A name for a file or folder that is deleted at the next start, if not before."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, Select, case, delete, insert, select, update
 
-from cadnode.domain.history import History, series_key
-from cadnode.domain.identity import Attribution, Identity, digest
+from cadnode.domain.history import History, Series
+from cadnode.domain.identity import digest
 from cadnode.domain.jobs import ENDED, Job, State
 from cadnode.errors import CadnodeError
 from cadnode.state import history
@@ -35,12 +35,12 @@ def _row_of(study_uid: str) -> Select[Any]:
     return select(studies).where(studies.c.study_uid == printable(study_uid))
 
 
-def arrive(engine: Engine, identity: Identity, series_uid: str, sender: str, priority: int) -> str:
-    """Records a series' first image, and returns its study's key.
+def arrive(engine: Engine, series: Series, priority: int) -> tuple[str, bool]:
+    """Records a series' first image. Returns its study's key, and whether its identity is current.
 
     Whatever the study's state, new images start it over; a running analysis is then discarded.
     """
-    study_uid = printable(identity.study_uid)
+    study_uid, sender = printable(series.identity.study_uid), series.sender
     values = {"sender": sender, "priority": priority, "failures": 0, "has_files": True}
     with engine.begin() as connection:
         row = connection.execute(_row_of(study_uid).with_for_update()).first()
@@ -54,24 +54,26 @@ def arrive(engine: Engine, identity: Identity, series_uid: str, sender: str, pri
             connection.execute(insert(studies).values(new | flags | times | values))
         if not row or (row.state, row.sender) != (State.RECEIVING, sender):
             note(connection, key, f"Receiving from {sender or 'the spool'}.")
-        _log_arrival(connection, key, identity, series_uid, sender)
-    return key
+        return key, _log_arrival(connection, key, series)
 
 
-def _log_arrival(
-    connection: Connection, key: str, identity: Identity, series_uid: str, sender: str
-) -> None:
-    earlier = History(history.arrivals_of(connection, key))
+def _log_arrival(connection: Connection, key: str, series: Series) -> bool:
+    earlier, identity = History(history.arrivals_of(connection, key)), series.identity
     if any(each.attribution.current.contradicts(identity) for each in earlier.arrivals):
         connection.execute(update(studies).where(studies.c.key == key).values(on_hold=True))
-    for wrong in earlier.corrected_by_arrival(series_uid, identity):
+    for wrong in earlier.corrected_by_arrival(series.uid, identity):
         correct(connection, key, wrong, identity)
-    own = (sender, series_key(series_uid), Attribution(identity.hashed()))
-    row = dict(zip(("sender", "series", "attribution"), own, strict=True))
-    connection.execute(insert(arrivals).values(study_key=key, **row))
-    repeated = [a.id for a in earlier.arrivals if (a.sender, a.series, a.attribution) == own]
+        earlier = earlier.corrected(wrong, identity)
+    frame = series.frame_uid and digest([series.frame_uid])
+    attribution = earlier.attribution(series.uid, frame, identity)
+    if attribution.corrected_to:
+        note_once(connection, key, "Images under an identity that is out of date are passed over.")
+    row = {"sender": series.sender, "series": digest([series.uid]), "attribution": attribution}
+    connection.execute(insert(arrivals).values(study_key=key, frame=frame, **row))
+    repeated = [a.id for a in earlier.arrivals if all(getattr(a, k) == row[k] for k in row)]
     if repeated:
         connection.execute(delete(arrivals).where(arrivals.c.id.in_(repeated)))
+    return not attribution.corrected_to
 
 
 def settle(engine: Engine, key: str, files: int) -> None:
@@ -133,7 +135,7 @@ def claim(engine: Engine, busy: Collection[str] = ()) -> Job | None:
         if not move(connection, row.key, [State.WAITING], State.ANALYSING, None):
             return None
         known = history.load(connection, row.key)
-    return Job(row.key, row.study_uid, row.settled_at, row.failures, row.forced, known)
+    return Job(row.key, row.study_uid, row.settled_at, row.failures, row.forced, known, row.files)
 
 
 def postpone(engine: Engine, key: str, due_at: float, reason: str, failures: int) -> None:

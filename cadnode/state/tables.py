@@ -96,6 +96,7 @@ arrivals = Table(
     *_of("studies.key", "study_key"),
     Column("sender", String(16), nullable=False),
     Column("series", String(32), nullable=False),
+    Column("frame", String(32), nullable=False),
     Column("attribution", Typed(Attribution), nullable=False),
 )
 
@@ -108,6 +109,7 @@ results = Table(
     Column("action", String(16), nullable=False),
     # The name of a `Cause`.
     Column("cause", String(16)),
+    Column("provisional", Boolean, nullable=False),
     Column("attribution", Typed(Attribution), nullable=False),
 )
 

@@ -42,6 +42,8 @@ LATE = {
     "thicker slices": lambda images: scan(step_mm=4, like=images),
     "a dose page": dose_page,
     "a dose page with no name": lambda images: dose_page(images, PatientName=""),
+    "an image without its name": lambda images: changed(images[5:6], PatientName=""),
+    "all without their ID": lambda images: changed(images, PatientID=""),
     "a reformat": lambda images: scan(like=images, ImageType=["DERIVED", "SECONDARY", "MIP"]),
 }
 
@@ -231,6 +233,79 @@ def test_a_correction_of_a_few_images_does_not_lose_the_findings(rig):
     assert result.patient[0] == "RIGHT" and "2 nodules found earlier" in result.description
 
 
+@pytest.mark.parametrize("other", [dose_page, LATE["an abdomen"]])
+def test_a_correction_that_comes_on_another_series_does_not_lose_the_findings(rig, other):
+    images = scan()
+    rig.process(images + (more := other(images)))
+    rig.process(changed(more, PatientID="RIGHT"))
+    rig.expire()
+    rig.process(scan((-40, 2), like=images, PatientID="RIGHT"))
+    (result,) = rig.results(standing=True).values()
+    assert result.patient[0] == "RIGHT" and "found 1 nodule that this one does not" in result.text
+
+
+@pytest.mark.parametrize("how", ["beside a better series", "failing", "a few images"])
+def test_new_uids_hide_no_correction_even_if_the_copy_is_not_analysed(rig, how):
+    rig.send(images := scan(step_mm=4))
+    rig.work()
+    copy = changed(images[: 5 if how == "a few images" else None], True, PatientID="RIGHT")
+    rig.models.failing = {"probe", "second"} if how == "failing" else set()
+    rig.process(copy + scan(like=images, PatientID="RIGHT") * (how == "beside a better series"))
+    assert {each.PatientID for each in rig.received()} == {"RIGHT"}
+
+
+def test_more_images_under_a_corrected_id_get_no_result(rig):
+    images = scan((-16, 40), AccessionNumber="A1")
+    rig.send(images + scan((-40, 4), like=images, AccessionNumber="A2"))
+    rig.process(changed(images, PatientID="RIGHT"))
+    rig.expire()
+    study = rig.process(scan(step_mm=4, like=images, AccessionNumber="A1"))
+    assert {each.PatientID for each in rig.received()} == {"RIGHT"}
+    assert study["state"] == "delivered" and "out of date" in study["history"][-1]["event"]
+
+
+def test_a_scan_that_could_be_either_of_two_peoples_replaces_neither(rig):
+    rig.process(first := scan(step_mm=4, PatientBirthDate="19500101"))
+    rig.process(scan(step_mm=4, person=1, like=first, PatientBirthDate="19600101"))
+    rig.process(scan(like=first))
+    assert len(shown(rig, standing=True)) == 3
+
+
+def test_a_scans_result_replaces_that_of_a_dose_page_that_came_first(rig):
+    rig.process(dose_page(images := scan(), PatientName=""))
+    rig.process(images)
+    assert shown(rig, standing=True) == {9010: ALL}
+
+
+def test_a_new_address_gets_all_of_a_result_that_was_half_sent(rig):
+    rig.start(destinations=[rig.destination("pacs", objects=["seg", "sr"])])
+    rig.send(scan())
+    rig.work()
+    first = outbox.next_parcel(rig.engine, "pacs").deliveries[0]
+    outbox.offer(rig.engine, first)
+    outbox.sent(rig.engine, first)
+    rig.start(destinations=[rig.destination("pacs", "new", objects=["seg", "sr"])])
+    rig.work()
+    rig.deliver()
+    assert [each.Modality for each in rig.received("new")] == ["SR", "SEG"]
+
+
+def test_a_restore_does_not_bring_back_a_result_whose_identity_was_corrected(rig, tmp_path):
+    rig.send(images := scan())
+    rig.work()
+    rig.stop()
+    shutil.copy(database := rig.config.data_dir / "cadnode.sqlite", tmp_path / "backup")
+    rig.start()
+    rig.process(changed(images, PatientID="RIGHT"))
+    rig.stop()
+    shutil.copy(tmp_path / "backup", database)
+    rig.start()
+    rig.deliver()
+    rig.work()
+    rig.deliver()
+    assert [each.PatientID for each in rig.received()] == ["RIGHT"]
+
+
 def test_a_value_that_is_filled_in_revises_and_one_that_is_left_out_does_not(rig):
     rig.process(images := scan())
     rig.process(changed(images, AccessionNumber="A1"))
@@ -239,11 +314,22 @@ def test_a_value_that_is_filled_in_revises_and_one_that_is_left_out_does_not(rig
 
 
 @pytest.mark.parametrize(
-    "other", [{"PatientName": "Roe^B"}, {"PatientBirthDate": "19600101"}, {"PatientSex": "M"}]
+    "other",
+    [
+        {"PatientName": "Roe^B"},
+        {"PatientBirthDate": "19600101"},
+        {"PatientSex": "M"},
+        {"AccessionNumber": "A2"},
+    ],
 )
 @pytest.mark.parametrize("together", [False, True])
 def test_two_people_under_one_uid_and_id_are_never_mixed(rig, other, together):
-    ours = {"PatientID": "UNKNOWN", "PatientBirthDate": "19500101", "PatientSex": "F"}
+    ours = {
+        "PatientID": "UNKNOWN",
+        "PatientBirthDate": "19500101",
+        "PatientSex": "F",
+        "AccessionNumber": "A1",
+    }
     (rig.send if together else rig.process)(first := scan(**ours))
     rig.process(second := scan(step_mm=4, person=1, like=first, **ours | other))
     ((keyword, _),) = other.items()
@@ -298,17 +384,20 @@ def test_a_restored_database_neither_retracts_nor_doubles(rig, tmp_path, keeps_t
     assert {each.SOPInstanceUID for each in rig.received()} == sent and not rig.received("files")
 
 
-@pytest.mark.parametrize("kept_bytes", [0, -100])
+@pytest.mark.parametrize("kept_bytes", [0, -100, None])
 def test_damaged_files_are_named_and_a_resend_mends_them(rig, kept_bytes):
     rig.send(images := scan((-20, 24)))
+    rig.intake.settle()
     (folder,) = (rig.config.data_dir / "spool").iterdir()
     for path in folder.iterdir():
         content = path.read_bytes()
         if any(image.SOPInstanceUID.encode() in content for image in images[:9]):
             path.write_bytes(content[:kept_bytes].ljust(len(content), b"\0"))
+            if kept_bytes is None:
+                path.unlink()
     rig.work()
     rig.deliver()
     assert rig.study(images)["tasks"]["probe"]["outcome"] == "not_analysed"
-    assert "9 of the 22 stored files are damaged" in rig.results()[9000].text
+    assert "9 of the 22 stored files are damaged or gone" in rig.results()[9000].text
     rig.process(images)
     assert shown(rig, standing=True) == {9010: {-8, 14}}

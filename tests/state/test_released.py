@@ -11,6 +11,7 @@ from sqlalchemy import MetaData, select, text
 from cadnode.state.database import open_database
 from tests.support.nodes import Node
 from tests.support.rig import changed
+from tests.support.scans import series
 
 
 def copy_into(url, data_dir):
@@ -70,9 +71,12 @@ def test_revision_0001_opens_delivers_and_gives_no_second_result(request, tmp_pa
             node.deliver(images)
         assert received() == expected
 
-        node.command("reprocess", sent["corrected"][0].StudyInstanceUID)
-        node.wait(sent["corrected"])
+        for name in ("corrected", "two series"):
+            node.command("reprocess", sent[name][0].StudyInstanceUID)
+            node.wait(sent[name])
+        node.deliver(series(StudyInstanceUID=sent["thick"][0].StudyInstanceUID))
         node.deliver(changed(sent["expired"], PatientName="Right^Name"))
     assert received()["corrected"] == [("RIGHT", 9011), ("RIGHT", 9021)]
+    assert received()["two series"] == received()["thick"] == [("PHANTOM", 9011)]
     (revised,) = pacs.of(sent["expired"])
     assert revised.SeriesNumber == 9011 and len(revised.PredecessorDocumentsSequence) == 1

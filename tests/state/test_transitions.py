@@ -10,7 +10,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
 from cadnode.domain.artefacts import DICOM, Artefact, Label, Reference
-from cadnode.domain.history import Action
+from cadnode.domain.history import Action, Series
 from cadnode.domain.identity import Identity
 from cadnode.domain.jobs import ENDED, Conclusion, NewResult, Shipment
 from cadnode.errors import CadnodeError
@@ -39,7 +39,7 @@ def engine(request, tmp_path):
 
 
 def arrive(engine, name, priority=0, **identity):
-    return studies.arrive(engine, Identity(name, **identity), "1.2", "CT1", priority)
+    return studies.arrive(engine, Series("1.2", "", Identity(name, **identity), "CT1"), priority)[0]
 
 
 def queue(engine, name, priority=0):
@@ -238,9 +238,10 @@ def test_one_node_to_a_postgresql_database_even_across_its_restart(
                 studies.claim(first)
 
 
+@pytest.mark.parametrize("form", ["user:{1}@127.0.0.1:{0}/db", "127.0.0.1:{0}/db?password={1}"])
 @pytest.mark.parametrize("password", ["se@cret", "s@e/cret", "s@e?cret", "s@e:cret", "se%40cret"])
-def test_no_part_of_a_password_is_printed(tmp_path, password):
-    url = f"postgresql://user:{password}@127.0.0.1:{free_ports(1)[0]}/db"
+def test_no_part_of_a_password_is_printed(tmp_path, password, form):
+    url = f"postgresql://{form.format(*free_ports(1), password)}"
     with pytest.raises(CadnodeError) as raised, failures_explained():
         is_set_up(open_database(tmp_path, url))
     assert "cret" not in str(raised.value)

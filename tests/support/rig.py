@@ -15,6 +15,7 @@ from cadnode.config import Config, Sender
 from cadnode.domain.coverage import Coverage, Region
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
 from cadnode.errors import CadnodeError, NotAnalysableError, OutageError, describe
+from cadnode.imaging import pixels
 from cadnode.imaging.export import ct_images
 from cadnode.network.incoming import Incoming
 from cadnode.node import runner
@@ -175,7 +176,7 @@ class Rig:
             return decode(stack)
 
         try:
-            with patch.object(run, "decode", counted):
+            with patch.object(run, "decode", counted), patch.object(pixels, "decode", counted):
                 return conclude(self.config, self.tasks, job, stages.append)
         except (NotAnalysableError, OutageError):
             raise

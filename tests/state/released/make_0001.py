@@ -11,12 +11,17 @@ from tempfile import TemporaryDirectory
 from tests.plugins.probe_tasks import DECLINE, SEE_PART
 from tests.support.nodes import Node, Pacs
 from tests.support.programs import wait_for
-from tests.support.scans import save, series
+from tests.support.scans import STEPS, ct_images, save, series, volume
 
 
 def keep(name, images):
     save(images, folder / "sent" / name)
     return images
+
+
+def with_another_series(images):
+    like = {keyword: images[0].get(keyword) for keyword in ("StudyInstanceUID", "PatientID")}
+    return images + ct_images(volume(steps=STEPS * (2, 1, 1), request=SEE_PART), **like)
 
 
 def pending(images):
@@ -30,13 +35,15 @@ with TemporaryDirectory() as scratch:
     with node.process():
         for name, request in {"expired": None, "partial": SEE_PART, "declined": DECLINE}.items():
             node.deliver(keep(name, series(request)))
+        node.deliver(keep("thick", ct_images(volume([], STEPS * (2, 1, 1)))))
         wait_for(lambda: not any(each["spool_folder"] for each in node.studies()))
     node.configure(retention={"keep_days": 3})
     with node.process():
         node.deliver(keep("delivered", series()))
+        node.deliver(keep("two series", with_another_series(series(SEE_PART))))
         pacs.stop()
         pending(keep("pending", series()))
-        pending(corrected := series(PatientID="WRONG"))
+        pending(with_another_series(corrected := series(PatientID="WRONG")))
         for image in corrected:
             image.PatientID = "RIGHT"
         pending(keep("corrected", corrected))

@@ -177,7 +177,7 @@ class _Conversion:
             fate="withdrawn" if unsent and superseded else fate,
             # Of what was sent, only the reports' UIDs were kept.
             offered=[
-                {"kind": "sr", "file_name": "sr", "reference": reference}
+                {"kind": "sr", "file_name": "", "reference": reference}
                 for reference in old.row["reports"]
                 if reference["instance_uid"] not in waiting
             ],
@@ -262,6 +262,7 @@ def _create() -> None:
     op.add_column("studies", needed("on_hold", sa.Boolean, server_default=sa.false()))
     op.add_column("studies", sa.Column("files", sa.Integer))
     op.add_column("results", needed("action", sa.String(16), server_default="new"))
+    op.add_column("results", needed("provisional", sa.Boolean, server_default=sa.false()))
     op.add_column("results", sa.Column("cause", sa.String(16)))
     op.add_column("results", needed("attribution", sa.JSON, server_default="{}"))
     table(
@@ -269,6 +270,7 @@ def _create() -> None:
         of("studies.key", "study_key"),
         needed("sender", sa.String(16)),
         needed("series", sa.String(32)),
+        needed("frame", sa.String(32), server_default=""),
         needed("attribution", sa.JSON),
     )
     table(

@@ -1,0 +1,81 @@
+"""One scan under two identities and two sets of UIDs, which only its pixels can show."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import xxhash
+
+from cadnode.domain.history import History
+from cadnode.domain.identity import Identity, IdentityHash
+from cadnode.domain.volume import Volume
+from cadnode.errors import NotAnalysableError
+from cadnode.imaging import pixels
+from cadnode.imaging.identity import identity, text
+from cadnode.imaging.stacks import Stack
+
+_hashed: WeakKeyDictionary[Volume, str] = WeakKeyDictionary()
+
+
+def slice_hashes(volume: Volume) -> str:
+    """Blank slices are left out, since any two scans could share those."""
+    if volume not in _hashed:
+        planes = (np.ascontiguousarray(each) for each in volume.voxels if each.min() < each.max())
+        hashes = {xxhash.xxh3_64_hexdigest(each.data)[:8] for each in planes}
+        _hashed[volume] = " ".join(sorted(hashes))
+    return _hashed[volume]
+
+
+def corrections(
+    stacks: Sequence[Stack], history: History, is_known: Callable[[Stack], bool]
+) -> Iterator[tuple[IdentityHash, Identity]]:
+    """Each wrong identity, with the right one: that which came later.
+
+    Nothing is decoded unless a stack that is not yet known meets another identity.
+    """
+    hashes = cache(_hashes_of)
+    records = [each.attribution for each in history.arrivals]
+    standing = [each for each in history.results if not each.attribution.corrected_to]
+
+    def recency(stack: Stack) -> int:
+        return history.recency(text(stack.header, "SeriesInstanceUID"), identity(stack.header))
+
+    ordered = sorted(stacks, key=recency)
+    for place, stack in enumerate(ordered):
+        if is_known(stack):
+            continue
+        right = identity(stack.header)
+        for result in standing:
+            theirs = result.attribution.identity
+            later = [a.id for a in history.arrivals if a.attribution.current.agrees(theirs)]
+            if theirs.is_corrected_by(right) and recency(stack) > max(later, default=0):
+                kept = (part.source.slices for part in result.parts if part.source.slices)
+                if any(_is_one_scan(hashes(stack), each) for each in kept):
+                    yield theirs, right
+        for earlier in ordered[:place]:
+            wrong = identity(earlier.header)
+            if (
+                wrong.hashed().is_corrected_by(right)
+                and earlier.frames[0].pixel_mm == stack.frames[0].pixel_mm
+                and _is_one_scan(hashes(stack), hashes(earlier))
+            ):
+                yield wrong.hashed(), right
+                # The same identity can be on record with another salt.
+                salted = (each.current for each in records if each.current.salt)
+                yield from ((each, right) for each in salted if not each.contradicts(wrong))
+
+
+def _hashes_of(stack: Stack) -> str:
+    """Of a stack with a gap, one image will do."""
+    for each in (stack, Stack((stack.frames[len(stack.frames) // 2],))):
+        with suppress(NotAnalysableError):
+            each.check()
+            return slice_hashes(pixels.decode(each))
+    return ""
+
+
+def _is_one_scan(a: str, b: str) -> bool:
+    ours, theirs = set(a.split()), set(b.split())
+    return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
