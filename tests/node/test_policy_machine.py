@@ -36,7 +36,7 @@ class Node(RuleBasedStateMachine):
         self.names, self.places = ({each: each for each in ("pacs", "files")} for _ in range(2))
         self.identity, self.last_series = IDENTITIES[0], None
         self.routed, self.stranger_routed = set(), set()
-        self.seen, self.found = set(), {}
+        self.superseded, self.seen, self.found = set(), set(), {}
         self.restart()
 
     @rule(name=st.sampled_from(list(SERIES)), share=shares, sender=senders, order=st.randoms())
@@ -50,8 +50,16 @@ class Node(RuleBasedStateMachine):
     @precondition(lambda self: self.last_series)
     @rule(identity=st.sampled_from(IDENTITIES), share=shares, sender=senders, order=st.randoms())
     def the_identity_is_corrected(self, identity, share, sender, order):
+        self.superseded = (self.superseded | {self.identity}) - {identity}
         self.identity = identity
         self.images_come(self.last_series, share, sender, order)
+
+    @precondition(lambda self: self.superseded and self.last_series != "dose page")
+    @rule(sender=senders)
+    def the_scanner_sends_another_series_under_the_old_identity(self, sender):
+        patient_id, name = min(self.superseded)
+        self.rig.send(scan(step_mm=5, like=THIN, PatientID=patient_id, PatientName=name), sender)
+        self.routed |= set(ROUTES[sender])
 
     @rule(sender=senders)
     def another_patient_comes_under_the_same_uid_and_id(self, sender):
