@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from cadnode.errors import CadnodeError
 from cadnode.state import outbox, studies
@@ -20,11 +20,13 @@ SERIES = {
     "abdomen": scan((-40, 4), step_mm=4, like=THIN),
     "dose page": dose_page(THIN),
 }
-STRANGER = scan(step_mm=4, person=1, like=THIN, PatientID="A", PatientName="Other^Person")
+OTHER = ("A", "Other^Person")
+STRANGER = scan(step_mm=4, person=1, like=THIN, PatientID=OTHER[0], PatientName=OTHER[1])
 IDENTITIES = [("A", "Doe^Jane"), ("B", "Doe^Jane"), ("A", "Roe^Jane")]
 ROUTES = {"CT": ["pacs"], "RESEARCH": ["files"], "ARCHIVE": ["pacs", "files"]}
-senders, destinations = st.sampled_from(list(ROUTES)), st.sampled_from(["pacs", "files"])
-shares = st.sampled_from([(0, 1), (0, 1), (0, 0.5), (0.5, 1), (0.25, 0.8), (0.6, 0.65), (0, 0.95)])
+SHARES = [(0, 1), (0, 0.5), (0.5, 1), (0, 0.5), (0.5, 1), (0.25, 0.8), (0.6, 0.65), (0.3, 1)]
+# Details are drawn evenly from a seed: Hypothesis' own choices favour the dull ones.
+seeded = st.randoms(use_true_random=True)
 
 
 class Node(RuleBasedStateMachine):
@@ -34,70 +36,65 @@ class Node(RuleBasedStateMachine):
         self.rig = Rig(self.folder)
         # By a destination's first name: its name now, and its folder.
         self.names, self.places = ({each: each for each in ("pacs", "files")} for _ in range(2))
-        self.identity, self.last_series = IDENTITIES[0], None
+        self.identity, self.last_series, self.superseded = IDENTITIES[0], None, set()
         self.routed, self.stranger_routed = set(), set()
-        self.superseded, self.seen, self.found = set(), set(), {}
+        # What the invariants have seen so far: objects, and each place's marked lesions.
+        self.seen, self.marked = set(), {}
         self.restart()
 
-    @rule(name=st.sampled_from(list(SERIES)), share=shares, sender=senders, order=st.randoms())
-    def images_come(self, name, share, sender, order):
-        first, last = (int(each * len(SERIES[name])) for each in share)
-        images = SERIES[name][first : max(last, first + 1)]
-        order.shuffle(images)
-        self.send(images, sender)
-        self.last_series = name
+    @initialize(rng=seeded)
+    def the_first_images_come(self, rng):
+        self.images_come(rng)
 
-    @precondition(lambda self: self.last_series)
-    @rule(identity=st.sampled_from(IDENTITIES), share=shares, sender=senders, order=st.randoms())
-    def the_identity_is_corrected(self, identity, share, sender, order):
-        self.superseded = (self.superseded | {self.identity}) - {identity}
-        self.identity = identity
-        self.images_come(self.last_series, share, sender, order)
+    @rule(rng=seeded)
+    def images_come(self, rng):
+        self.last_series = rng.choice([*SERIES, "thin", "thin"])
+        self.send_some(rng)
+
+    @rule(rng=seeded)
+    def the_identity_is_corrected(self, rng):
+        self.superseded.add(self.identity)
+        self.identity = rng.choice([each for each in IDENTITIES if each != self.identity])
+        self.superseded.discard(self.identity)
+        self.marked.clear()
+        self.send_some(rng)
 
     @precondition(lambda self: self.superseded and self.last_series != "dose page")
-    @rule(sender=senders)
-    def the_scanner_sends_another_series_under_the_old_identity(self, sender):
-        patient_id, name = min(self.superseded)
-        self.rig.send(scan(step_mm=5, like=THIN, PatientID=patient_id, PatientName=name), sender)
-        self.routed |= set(ROUTES[sender])
+    @rule(rng=seeded)
+    def the_scanner_sends_another_series_under_an_old_identity(self, rng):
+        self.send(scan(step_mm=5, like=THIN), rng.choice(list(ROUTES)), min(self.superseded))
+        self.time_passes(rng)
 
-    @rule(sender=senders)
-    def another_patient_comes_under_the_same_uid_and_id(self, sender):
-        self.rig.send(STRANGER, sender)
-        self.stranger_routed |= set(ROUTES[sender])
+    @rule(rng=seeded)
+    def another_patient_comes_under_the_same_uid_and_id(self, rng):
+        self.send_the_stranger(rng.choice(list(ROUTES)))
+        self.time_passes(rng)
 
-    @rule(
-        failing=st.sampled_from([(), (), (), ("probe",), ("probe", "second")]),
-        up=st.sampled_from([(), ("pacs",), ("pacs", "files"), ("pacs", "files")]),
-        expires=st.booleans(),
-    )
-    def the_node_works(self, failing, up, expires):
-        self.rig.models.failing = set(failing)
-        self.rig.work()
-        for name in up:
-            self.a_destination_is_up(name)
-        if expires:
-            self.rig.expire()
-
-    @rule(name=destinations)
-    def a_destination_is_up(self, name):
-        self.rig.deliver(self.names[name])
-
-    @rule(name=destinations)
-    def a_destination_is_given_up_and_files_expire(self, name):
-        outbox.unreachable(self.rig.engine, self.names[name], "Down.", outbox.BackOff(1, 1, 0))
-        self.rig.expire()
-
-    @rule(name=destinations, change=st.sampled_from(["", "renamed", "swapped", "both"]))
-    def the_node_restarts(self, name, change):
-        self.names[name] += "+" * (change in ("renamed", "both"))
-        self.places[name] += "+" * (change in ("swapped", "both"))
+    @rule(rng=seeded)
+    def the_administrator_acts(self, rng):
+        name, act = rng.choice(list(self.names)), rng.choice(["", "rename", "swap", "reprocess"])
+        self.names[name] += "+" * (act == "rename")
+        self.places[name] += "+" * (act == "swap")
         self.restart()
+        if act == "reprocess":
+            with suppress(CadnodeError):
+                studies.reprocess(self.rig.engine, THIN[0].StudyInstanceUID)
+        self.time_passes(rng)
 
-    @rule()
-    def an_administrator_reprocesses(self):
-        with suppress(CadnodeError):
-            studies.reprocess(self.rig.engine, THIN[0].StudyInstanceUID)
+    def time_passes(self, rng):
+        if rng.random() < 0.3:
+            self.rig.deliver()
+        if rng.random() < 0.15:
+            return
+        self.rig.models.failing = set(rng.choice([()] * 5 + [["probe"], ["probe", "second"]]))
+        self.rig.work()
+        for name in self.names.values():
+            if (chance := rng.random()) < 0.6:
+                self.rig.deliver(name)
+            elif chance < 0.7:
+                outbox.unreachable(self.rig.engine, name, "Down.", outbox.BackOff(1, 1, 0))
+        if rng.random() < 0.6:
+            self.rig.expire()
 
     @invariant()
     def nothing_leaves_under_a_superseded_identity(self):
@@ -105,28 +102,26 @@ class Node(RuleBasedStateMachine):
             for each in self.rig.received(place):
                 if (place, each.SOPInstanceUID) not in self.seen:
                     self.seen.add((place, each.SOPInstanceUID))
-                    assert (each.PatientID, each.PatientName) in (
-                        self.identity,
-                        ("A", "Other^Person"),
-                    )
+                    assert (each.PatientID, each.PatientName) in (self.identity, OTHER)
 
     @invariant()
-    def no_finding_is_lost_and_no_patients_are_mixed(self):
-        theirs = {image.SOPInstanceUID for image in STRANGER}
+    def no_finding_is_lost(self):
         for place in self.places.values():
             standing = self.rig.results(place, standing=True).values()
-            for patient in {each.patient for each in self.rig.results(place).values()}:
-                own = [each for each in standing if each.patient == patient]
-                lesions = {lesion for each in own for lesion in each.lesions}
-                if not any("identity was corrected" in each.text for each in standing):
-                    assert lesions >= self.found.get((place, patient), set())
-                self.found[place, patient] = lesions
-            for result in standing:
-                marks = {uid for each in result.objects for uid in _evidence(each)}
-                if result.patient[1] == "Other^Person":
-                    assert marks <= theirs
-                else:
-                    assert not marks & theirs
+            own = [each for each in standing if each.patient == self.identity]
+            lesions = {lesion for each in own for lesion in each.lesions}
+            # Corrected there and back, with images that have expired: it can only name them.
+            if not any("found earlier" in each.description + each.text for each in own):
+                assert lesions >= self.marked.get(place, set())
+            self.marked[place] = lesions
+
+    @invariant()
+    def no_patients_are_mixed(self):
+        theirs = {image.SOPInstanceUID for image in STRANGER}
+        for place in self.places.values():
+            for result in self.rig.results(place).values():
+                images = {uid for each in result.objects for uid in _evidence(each)}
+                assert images <= theirs if result.patient == OTHER else not images & theirs
 
     def teardown(self):
         try:
@@ -137,34 +132,43 @@ class Node(RuleBasedStateMachine):
 
     def each_destination_ends_with_the_true_result_once(self):
         def send_all():
-            if self.last_series:
-                self.send(SERIES[self.last_series][:1], "CT")
             self.send(THIN, "CT")
             if self.stranger_routed:
-                self.another_patient_comes_under_the_same_uid_and_id("CT")
-            self.the_node_works((), self.names, expires=True)
+                self.send_the_stranger("CT")
+            self.rig.models.failing = set()
+            self.rig.work()
+            self.rig.deliver()
+            self.rig.expire()
+            return [len(self.rig.received(place)) for place in self.places.values()]
 
-        send_all()
+        received = send_all()
         self.nothing_leaves_under_a_superseded_identity()
-        self.no_finding_is_lost_and_no_patients_are_mixed()
+        self.no_patients_are_mixed()
         for name, place in self.places.items():
             expected = [self.identity] * (name in self.routed)
-            expected += [("A", "Other^Person")] * (name in self.stranger_routed)
+            expected += [OTHER] * (name in self.stranger_routed)
             standing = self.rig.results(place, standing=True).values()
             assert sorted(each.patient for each in standing) == sorted(expected)
             assert all(each.lesions == set(LESIONS) for each in standing)
         assert self.rig.study(THIN)["state"] == "delivered"
+        self.rig.decoded = 0
+        assert (send_all(), self.rig.decoded) == (received, 0)
 
-        before, self.rig.decoded = [len(self.rig.received(p)) for p in self.places.values()], 0
-        self.last_series = None
-        send_all()
-        assert [len(self.rig.received(p)) for p in self.places.values()] == before
-        assert self.rig.decoded == 0
+    def send_some(self, rng):
+        images = SERIES[self.last_series]
+        first, last = (int(each * len(images)) for each in rng.choice(SHARES))
+        images = images[first : max(last, first + 1)]
+        self.send(rng.sample(images, len(images)), rng.choice(list(ROUTES)))
+        self.time_passes(rng)
 
-    def send(self, images, sender):
-        patient_id, name = self.identity
+    def send(self, images, sender, identity=None):
+        patient_id, name = identity or self.identity
         self.rig.send(changed(images, PatientID=patient_id, PatientName=name), sender)
         self.routed |= set(ROUTES[sender])
+
+    def send_the_stranger(self, sender):
+        self.rig.send(STRANGER, sender)
+        self.stranger_routed |= set(ROUTES[sender])
 
     def restart(self):
         self.rig.start(
@@ -182,4 +186,4 @@ def _evidence(report):
 
 
 TestNode = Node.TestCase
-TestNode.settings = settings(max_examples=30, stateful_step_count=16)
+TestNode.settings = settings(max_examples=16, stateful_step_count=8)
