@@ -39,7 +39,7 @@ class Node(RuleBasedStateMachine):
         self.identity, self.last_series, self.superseded = IDENTITIES[0], None, set()
         self.routed, self.stranger_routed = set(), set()
         # What the invariants have seen so far: objects, and each place's marked lesions.
-        self.seen, self.marked = set(), {}
+        self.seen, self.marked, self.went_back = set(), {}, False
         self.restart()
 
     @initialize(rng=seeded)
@@ -55,6 +55,7 @@ class Node(RuleBasedStateMachine):
     def the_identity_is_corrected(self, rng):
         self.superseded.add(self.identity)
         self.identity = rng.choice([each for each in IDENTITIES if each != self.identity])
+        self.went_back = self.identity in self.superseded
         self.superseded.discard(self.identity)
         self.marked.clear()
         self.send_some(rng)
@@ -111,7 +112,7 @@ class Node(RuleBasedStateMachine):
             own = [each for each in standing if each.patient == self.identity]
             lesions = {lesion for each in own for lesion in each.lesions}
             # Corrected there and back, with images that have expired: it can only name them.
-            if not any("found earlier" in each.description + each.text for each in own):
+            if not (self.went_back and any("earlier analysis" in each.text for each in own)):
                 assert lesions >= self.marked.get(place, set())
             self.marked[place] = lesions
 
