@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from cadnode.analysis.anatomy.lungs import find_lungs
+from cadnode.analysis.anatomy.finder import find_lungs
 from cadnode.analysis.anatomy.overview import SPACING_MM
 from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import UPRIGHT, Grid, Volume

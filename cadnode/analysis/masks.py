@@ -35,6 +35,24 @@ def part_nearest(mask: Volume, point_lps: Floats, structure: Mask | None = None)
     return np.asarray(labels == labels[tuple(index[distances_mm.argmin()])])
 
 
+def main_parts(mask: Mask, least_share: float, least_voxels: float = 1) -> Mask:
+    """Without the parts that are small, or under a share of the largest."""
+    kept = np.zeros_like(mask)
+    if mask.any():
+        box = bounding_box(mask, 0)
+        labels, sizes = components(mask[box])
+        kept[box] = (sizes >= max(least_share * sizes.max(), least_voxels))[labels]
+    return kept
+
+
+def paste(part: Volume, whole: Volume) -> None:
+    """Copies what is not zero, between volumes whose voxels coincide where they overlap."""
+    start = np.rint(whole.grid.to_index(part.grid.to_lps([0, 0, 0]))).astype(int)
+    low, high = start.clip(min=0), np.minimum(start + part.grid.shape, whole.grid.shape)
+    values = part.voxels[tuple(map(slice, low - start, high - start))]
+    np.copyto(whole.voxels[tuple(map(slice, low, high))], values, where=values > 0)
+
+
 def open_to_edge(mask: Mask) -> Mask:
     """The parts that reach the edge of their slice."""
     labels, sizes = components(mask, IN_PLANE)

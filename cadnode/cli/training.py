@@ -22,6 +22,7 @@ class Form(StrEnum):
 class Task(StrEnum):
     NODULES = "nodules"
     LYMPH_NODES = "lymph-nodes"
+    ANATOMY = "anatomy"
 
 
 class Method(StrEnum):
@@ -33,6 +34,7 @@ class Method(StrEnum):
 DETECTOR_STEPS = {Task.NODULES: 7000, Task.LYMPH_NODES: 6000}
 REFINER_STEPS, VIEWS_STEPS, OUTLINER_STEPS = 6500, 10_500, 3000
 PAPER_FOLDS = 3
+SURVEY_STEPS, MEDIASTINUM_STEPS, LOBE_STEPS = 1750, 5500, 6000
 # Bronmans shows his network 100,000 samples, three at a time.
 PAPER_STEPS = {Method.BRONMANS: 33_334, Method.ROTH: 1200}
 DataSet = Annotated[
@@ -88,6 +90,9 @@ def train(
     refiner_steps: Steps = None,
     views_steps: Steps = None,
     outliner_steps: Steps = None,
+    survey_steps: Steps = None,
+    mediastinum_steps: Steps = None,
+    lobe_steps: Steps = None,
     method: Annotated[
         Method | None, typer.Option(help="Train only this paper's network, and add it to --base.")
     ] = None,
@@ -116,7 +121,16 @@ def train(
             "views-steps": views_steps,
             "outliner-steps": outliner_steps,
         },
+        anatomy={
+            "survey-steps": survey_steps,
+            "mediastinum-steps": mediastinum_steps,
+            "lobe-steps": lobe_steps,
+        },
+        findings={"detector-steps": detector_steps},
     )
+    if task is Task.ANATOMY:
+        _train_anatomy(data, out, (survey_steps, mediastinum_steps, lobe_steps), seed, device)
+        return
     detector_steps = detector_steps or DETECTOR_STEPS[task]
     if task is Task.LYMPH_NODES:
         from cadnode.training.lymph_nodes import dataset
@@ -181,8 +195,19 @@ def evaluate(
         "detector-steps": detector_steps,
         "refiner-steps": refiner_steps,
     }
-    task = _task_for(data, task, nodules=nodule_options, lymph_nodes={"views-steps": views_steps})
+    node_options = {"views-steps": views_steps}
+    task = _task_for(
+        data,
+        task,
+        nodules=nodule_options,
+        lymph_nodes=node_options,
+        anatomy={},
+        findings={"folds": folds},
+    )
     out.mkdir(parents=True, exist_ok=True)
+    if task is Task.ANATOMY:
+        _evaluate_anatomy(data, out, model, split, device or "auto")
+        return
     if task is Task.LYMPH_NODES:
         _evaluate_nodes(data, out, model, split, folds, views_steps, seed, device or "auto")
         return
@@ -246,14 +271,52 @@ def _evaluate_nodes(
     print(write_scorecard(figures, out))
 
 
+def _train_anatomy(
+    root: Path, out: Path, steps: tuple[int | None, ...], seed: int, device: str | None
+) -> None:
+    from cadnode.analysis.nn.device import choose_device
+    from cadnode.training.anatomy.dataset import read_dataset
+    from cadnode.training.anatomy.train import Recipe, train
+
+    survey, mediastinum, lobes = steps
+    recipe = Recipe(
+        survey or SURVEY_STEPS, mediastinum or MEDIASTINUM_STEPS, lobes or LOBE_STEPS, seed
+    )
+    cases = [case for case in read_dataset(root) if case.split == "train"]
+    train(cases, out, recipe, choose_device(device or "auto"))
+
+
+def _evaluate_anatomy(root: Path, out: Path, folder: Path | None, split: str, device: str) -> None:
+    from cadnode.analysis.anatomy.finder import load_anatomy
+    from cadnode.training.anatomy.dataset import PHANTOM, read_dataset
+    from cadnode.training.anatomy.evaluate import evaluate
+    from cadnode.training.anatomy.scorecard import write_scorecard
+
+    cases = [c for c in read_dataset(root) if split in (c.split, "all") and c.name != PHANTOM]
+    if not cases:
+        raise CadnodeError(f"{root} has no scans in the split {split!r}; choose another --split.")
+    print(write_scorecard(evaluate(load_anatomy(folder, device), cases), out))
+
+
 def _task_for(
-    data: Path, task: Task | None, *, nodules: dict[str, Any], lymph_nodes: dict[str, Any]
+    data: Path,
+    task: Task | None,
+    *,
+    nodules: dict[str, Any],
+    lymph_nodes: dict[str, Any],
+    anatomy: dict[str, Any],
+    findings: dict[str, Any],
 ) -> Task:
-    """The keywords hold the options that only that task has."""
+    """The keywords hold the options that only that task has; `findings` are not for anatomy."""
     if not task:
         only_nodes = (data / "node_scans.csv").exists() and not (data / "scans.csv").exists()
         task = Task.LYMPH_NODES if only_nodes else Task.NODULES
-    for name, value in (lymph_nodes if task is Task.NODULES else nodules).items():
+    foreign = {
+        Task.NODULES: lymph_nodes | anatomy,
+        Task.LYMPH_NODES: nodules | anatomy,
+        Task.ANATOMY: nodules | lymph_nodes | findings,
+    }
+    for name, value in foreign[task].items():
         if value:
             raise CadnodeError(f"--{name} does not go with --task {task}.")
     return task

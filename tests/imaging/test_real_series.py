@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cadnode.analysis.anatomy.lungs import find_lungs
+from cadnode.analysis.anatomy.finder import find_lungs
 from cadnode.domain.rules import SeriesRules
 from cadnode.errors import NotAnalysableError
 from cadnode.imaging.frames import read_headers

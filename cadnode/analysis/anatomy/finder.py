@@ -1,33 +1,102 @@
 """The anatomy stage: from a CT volume to what tasks need to know about it."""
 
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+import numpy as np
+import torch
+
+from cadnode.analysis.anatomy.lobes import LOBES_OF, LungParts, find_parts
 from cadnode.analysis.anatomy.lungs import Lungs, lungs_in
+from cadnode.analysis.anatomy.model import BUNDLED, Model, load_model
+from cadnode.analysis.anatomy.networks import MediastinumNet
 from cadnode.analysis.anatomy.overview import Overview, overview_of
-from cadnode.analysis.nn.device import choose_device
+from cadnode.analysis.anatomy.pooling import pooled
+from cadnode.analysis.anatomy.structures import find_structures
+from cadnode.analysis.anatomy.survey import survey
+from cadnode.analysis.anatomy.view import View, view_of
+from cadnode.analysis.masks import paste
+from cadnode.analysis.nn.fallback import frozen_on, with_fallback
 from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
+    """Plain data. Its volumes lie on upright grids of their own."""
+
     overview: Overview
     # None if none are in view.
     lungs: Lungs | None
+    # The likeliest `Lobe` of each voxel of lung, and whether that is sure enough to be named.
+    lobes: Volume
+    sure_of_lobe: Volume
+    # A `Structure` for each voxel.
+    structures: Volume
+    # The probabilities of an enlarged node, and of a vessel, heart, oesophagus or airway.
+    node_chance: Volume
+    normal_chance: Volume
+    view: View
 
 
 class AnatomyFinder:
-    def __init__(self, device: str) -> None:
-        self.device = choose_device(device)
+    def __init__(self, model: Model, device: str) -> None:
+        self.model = model
+        self.frozen, self.device = frozen_on(model, device)
+
+    @property
+    def version(self) -> str:
+        return self.model.version
 
     def find(self, volume: Volume) -> Anatomy:
-        overview, lungs = overview_of(volume, self.device), None
-        with suppress(NotAnalysableError):
-            lungs = lungs_in(overview)
-        return Anatomy(overview, lungs)
+        return with_fallback(
+            self.device,
+            lambda: self._find(volume),
+            lambda: AnatomyFinder(self.model, "cpu")._find(volume),
+        )
+
+    @torch.inference_mode()
+    def _find(self, volume: Volume) -> Anatomy:
+        networks, device = self.frozen, self.device
+        merged = pooled(volume, MediastinumNet.SPACING_MM)
+        overview = overview_of(merged, device)
+        surveyed = survey(networks.survey, merged, device)
+        found = find_structures(networks.mediastinum, merged, surveyed, device)
+        grid = overview.grid
+        sides, lobes, sure = (Volume(np.zeros(grid.shape, np.uint8), grid) for _ in range(3))
+        for side in surveyed.frames:
+            parts = find_parts(networks.lobes, volume, surveyed, side, grid, device)
+            for values, whole in (
+                (side, sides),
+                (parts.lobes, lobes),
+                (self._sure(parts, side), sure),
+            ):
+                paste(Volume(np.uint8(values) * parts.lung, parts.grid), whole)
+        for each in (sides, lobes):
+            each.voxels[~overview.imaged] = 0
+        lungs = lungs_in(sides.voxels, overview)
+        view = view_of(found.labels, lungs, volume.grid)
+        return Anatomy(overview, lungs, lobes, sure, found.labels, found.node, found.normal, view)
+
+    def _sure(self, parts: LungParts, side: int) -> np.ndarray:
+        settings = self.model.settings
+        share = parts.fissure_share(LOBES_OF[side][-1])
+        usual = share is None or share >= settings.least_fissure_share
+        return usual & (parts.chance >= settings.sure_of_lobe)
 
 
 def load_anatomy(model: Path | None = None, device: str = "auto") -> AnatomyFinder:
-    return AnatomyFinder(device)
+    return AnatomyFinder(load_model(model or BUNDLED), device)
+
+
+def find_lungs(volume: Volume, device: str = "auto") -> Lungs:
+    """By the shipped model, for what needs no more of the anatomy."""
+    if lungs := _shipped(device).find(volume).lungs:
+        return lungs
+    raise NotAnalysableError("No lungs are in view.")
+
+
+@cache
+def _shipped(device: str) -> AnatomyFinder:
+    return load_anatomy(None, device)

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from cadnode.analysis.anatomy.overview import AERATED_HU, SPACING_MM, Overview, overview_of
-from cadnode.analysis.masks import IN_PLANE, bounding_box, components, dilated, eroded, open_to_edge
+from cadnode.analysis.anatomy.overview import SPACING_MM, Overview
+from cadnode.analysis.masks import bounding_box, dilated, eroded, open_to_edge
 from cadnode.domain.volume import Box, Floats, Grid, Mask, Volume
-from cadnode.errors import NotAnalysableError
 
 LEFT, RIGHT = 1, 2
 SIDES = {LEFT: "left", RIGHT: "right"}
@@ -55,94 +54,15 @@ class Lungs:
         return KDTree(points_lps, balanced_tree=False)
 
 
-def find_lungs(volume: Volume, device: torch.device | None = None) -> Lungs:
-    return lungs_in(overview_of(volume, device))
-
-
-def lungs_in(overview: Overview) -> Lungs:
-    grid, hu, imaged, body = overview.grid, overview.hu, overview.imaged, overview.body
-    aerated = _lung_like(_between(body) & (hu <= AERATED_HU) & imaged, hu)
-    if aerated.sum() * VOXEL_ML < MIN_LUNG_ML:
-        raise NotAnalysableError("No lungs are in view.")
-
-    box = bounding_box(aerated, margin=4)
-    level_with_lungs = body[box[0]].sum(axis=(0, 1))
-    midline = np.average(np.arange(grid.shape[2]), weights=level_with_lungs) - box[2].start
-    lungs = aerated[box] & ~_airways(aerated[box], hu[box], midline)
-    labels = np.zeros(lungs.shape, np.uint8)
-    for side, lung in _sides(_without_specks(lungs), midline).items():
-        labels[_closed(lung) & (labels == 0)] = side
-        labels[lung] = side
-    if not labels.any():
-        raise NotAnalysableError("No lungs are in view.")
+def lungs_in(sides: NDArray[np.uint8], overview: Overview) -> Lungs | None:
+    """From a map of LEFT and RIGHT on the overview's grid."""
+    if np.count_nonzero(sides) * VOXEL_ML < MIN_LUNG_ML:
+        return None
+    grid, box = overview.grid, bounding_box(sides > 0, margin=4)
     # Free gas and padding.
-    open_air = open_to_edge(hu < GAS_HU)[box] | ~imaged[box]
-    return Lungs(Volume(labels, grid.part(box)), _cut_off(labels > 0, open_air, box, grid))
-
-
-def _without_specks(mask: Mask) -> Mask:
-    labels, sizes = components(mask)
-    return np.asarray((sizes * VOXEL_ML > 5)[labels])
-
-
-def _between(body: Mask) -> Mask:
-    """What has body on both sides.
-
-    Unlike hole filling, it keeps a lung that the image edge cuts.
-    """
-    between = np.zeros_like(body)
-    for axis in (1, 2):
-        before = np.logical_or.accumulate(body, axis)
-        after = np.flip(np.logical_or.accumulate(np.flip(body, axis), axis), axis)
-        between |= before & after
-    return between
-
-
-def _lung_like(air: Mask, hu: Floats) -> Mask:
-    """The parts with lung tissue inside, as against bowel gas and air between arm and chest."""
-    labels, sizes = components(air)
-    inside = eroded(air, 2)
-    depth = np.bincount(labels[inside], minlength=len(sizes))
-    tissue = np.bincount(labels[inside & (hu > GAS_HU)], minlength=len(sizes))
-    lung_like = (tissue > 0.3 * depth) & (tissue * VOXEL_ML > 5)
-    lung_like &= tissue > 0.03 * tissue[lung_like].max(initial=0)
-    return np.asarray(lung_like[labels])
-
-
-def _airways(aerated: Mask, hu: Floats, midline: float) -> Mask:
-    """The trachea and main bronchi: small, central islands of free gas in the axial slices."""
-    labels, sizes = components(aerated, IN_PLANE)
-    small = (sizes * SPACING_MM**2 < 900)[labels] & aerated
-    islands, x = labels[small], np.nonzero(small)[2]
-    offset_mm = (np.bincount(islands, x, len(sizes)) / sizes.clip(min=1) - midline) * SPACING_MM
-    gas = np.bincount(islands, hu[small] < -920, len(sizes))
-    return np.asarray(((np.abs(offset_mm) < 40) & (gas > 0.15 * sizes))[labels])
-
-
-def _sides(lungs: Mask, midline: float) -> dict[int, Mask]:
-    """Erodes until no part straddles the midline, then grows the parts back."""
-    left_half = np.arange(lungs.shape[2]) > midline
-    cores, left = lungs, lungs & left_half
-    for depth in range(8):
-        labels, sizes = components(cores)
-        on_left = np.bincount(labels[cores & left_half], minlength=len(sizes))
-        if (np.minimum(on_left, sizes - on_left) <= 0.2 * sizes).all():
-            left = (on_left > sizes / 2)[labels]
-            right = cores & ~left
-            for _ in range(4 * depth):
-                left |= dilated(left, 1) & lungs & ~right
-                right |= dilated(right, 1) & lungs & ~left
-            left |= lungs & ~right & left_half
-            break
-        cores = eroded(cores, 1)
-    return {LEFT: left, RIGHT: lungs & ~left}
-
-
-def _closed(lung: Mask) -> Mask:
-    """Takes in the vessels and small nodules, which are too dense to count as aerated."""
-    margin = 3
-    closed = eroded(dilated(np.pad(lung, margin), margin), margin)
-    return closed[(slice(margin, -margin),) * 3]
+    open_air = open_to_edge(overview.hu[box[0]] < GAS_HU)[:, *box[1:]] | ~overview.imaged[box]
+    labels = Volume(sides[box].copy(), grid.part(box))
+    return Lungs(labels, _cut_off(labels.voxels > 0, open_air, box, grid))
 
 
 def _cut_off(lungs: Mask, open_air: Mask, box: Box, grid: Grid) -> tuple[str, ...]:

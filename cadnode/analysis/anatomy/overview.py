@@ -1,6 +1,7 @@
-"""A coarse, upright copy of a scan with the body's mask, in which organs are looked for."""
+"""A coarse, upright copy of a scan with the body's mask."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -19,18 +20,23 @@ class Overview:
     grid: Grid
     hu: Floats
     imaged: Mask
-    body: Mask
+
+    @cached_property
+    def body(self) -> Mask:
+        # Erosion parts the body from the couch, whose foam has the density of lung.
+        return dilated(largest(eroded(self.hu > AERATED_HU, 1)), 1)
 
 
-def overview_of(volume: Volume, device: torch.device | None = None) -> Overview:
-    grid = Grid.covering(volume.grid.corners_lps, SPACING_MM)
-    imaged = _imaged(volume.grid, grid)
+def overview_of(
+    volume: Volume, device: torch.device | None = None, grid: Grid | None = None
+) -> Overview:
+    grid = grid or Grid.covering(volume.grid.corners_lps, SPACING_MM)
+    imaged = imaged_on(grid, volume.grid)
     hu = np.where(imaged, resample(volume, grid, device).cpu().numpy(), AIR_HU)
-    # Erosion parts the body from the couch, whose foam has the density of lung.
-    return Overview(grid, hu, imaged, dilated(largest(eroded(hu > AERATED_HU, 1)), 1))
+    return Overview(grid, hu, imaged)
 
 
-def _imaged(source: Grid, grid: Grid) -> Mask:
+def imaged_on(grid: Grid, source: Grid) -> Mask:
     """The voxels that lie within the source, which a tilted or oblique stack does not fill."""
     imaged = np.ones(grid.shape, bool)
     z, y, x = np.ogrid[tuple(slice(n) for n in grid.shape)]

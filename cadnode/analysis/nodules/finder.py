@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from cadnode.analysis.anatomy.finder import Anatomy
 from cadnode.analysis.anatomy.lungs import LEFT, RIGHT, SIDES, Lungs
+from cadnode.analysis.anatomy.places import is_normal_structure, locate_in_lung
 from cadnode.analysis.masks import take_apart
 from cadnode.analysis.nn.device import describe_device
 from cadnode.analysis.nn.fallback import frozen_on, with_fallback
@@ -86,7 +87,7 @@ class NoduleFinder:
             key=lambda each: self._importance(each.score, each.candidate.diameter_mm), reverse=True
         )
         most = self.options.max_findings
-        findings = self._findings(volume, likely[: 2 * most], lungs)
+        findings = self._findings(volume, likely[: 2 * most], anatomy)
 
         limitations = []
         if (step_mm := volume.grid.spacing_mm.max()) > THICK_SLICE_MM:
@@ -137,7 +138,9 @@ class NoduleFinder:
     def _importance(self, score: float, diameter_mm: float) -> tuple[bool, float]:
         return importance(score, diameter_mm, self.model.scoring.threshold)
 
-    def _findings(self, volume: Volume, likely: list[Judged], lungs: Lungs | None) -> list[Finding]:
+    def _findings(
+        self, volume: Volume, likely: list[Judged], anatomy: Anatomy | None
+    ) -> list[Finding]:
         """One finding for each lesion, the most important first."""
         lesions: list[tuple[float, NoduleOutline]] = []
         # The large ones go first, so that a mass takes in the marks on its own surface.
@@ -168,8 +171,12 @@ class NoduleFinder:
                 lesions[same] = (max(lesions[same][0], each.score), lesions[same][1])
         findings = []
         for score, outlined in lesions:
-            measurements = measure(outlined.mask, volume)
-            side = lungs.side(measurements.centre_lps) if lungs else None
+            if anatomy and is_normal_structure(anatomy, outlined.mask):
+                continue
+            measurements, side, location = measure(outlined.mask, volume), None, None
+            if anatomy and anatomy.lungs:
+                side = anatomy.lungs.side(measurements.centre_lps)
+                location = locate_in_lung(anatomy, outlined.mask, side)
             findings.append(
                 Finding(
                     score,
@@ -177,6 +184,7 @@ class NoduleFinder:
                     measurements,
                     side,
                     tuple(traits(outlined, self.model.settings.min_type_probability)),
+                    location=location,
                 )
             )
         return sorted(

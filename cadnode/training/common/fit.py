@@ -38,6 +38,7 @@ class Schedule:
     weight_decay: float = 0.05
     epsilon: float = 1e-8
     decay: bool = True
+    optimiser: type[torch.optim.AdamW] = torch.optim.AdamW
 
     def rate(self, step: int) -> float:
         warm_up = min(1, (step + 1) / 100)
@@ -63,7 +64,7 @@ def fit(
         {"params": [p for p in network.parameters() if p.ndim > 1]},
         {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0},
     ]
-    optimiser = torch.optim.AdamW(
+    optimiser = schedule.optimiser(
         groups, eps=schedule.epsilon, weight_decay=schedule.weight_decay, fused=True
     )
     average = AveragedModel(

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from cadnode.analysis.anatomy.lungs import Lungs, find_lungs
+from cadnode.analysis.anatomy.finder import find_lungs
+from cadnode.analysis.anatomy.lungs import Lungs
 from cadnode.analysis.anatomy.overview import SPACING_MM
 from cadnode.domain.volume import Floats, Volume
 from cadnode.training.common.cache import Arrays, unpacked

@@ -9,7 +9,8 @@ import torch
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from cadnode.analysis.anatomy.lungs import LEFT, RIGHT, find_lungs
+from cadnode.analysis.anatomy.finder import find_lungs
+from cadnode.analysis.anatomy.lungs import LEFT, RIGHT
 from cadnode.analysis.nodules.candidates import find_candidates
 from cadnode.analysis.nodules.finder import NoduleFinder
 from cadnode.analysis.nodules.model import Model, Scoring
@@ -50,7 +51,7 @@ def calibrate(
     for case in track(cases, "Calibrating"):
         try:
             volume = case.read_hu()
-            lungs = None if case.crop_of else find_lungs(volume, device)
+            lungs = None if case.crop_of else find_lungs(volume, str(device))
         except NotAnalysableError as error:
             log.warning("Left out %s: %s", case.name, error)
             continue

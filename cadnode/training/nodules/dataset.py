@@ -89,11 +89,6 @@ class Case:
         """One bit for each reader whose outline holds the voxel."""
         return read_volume(self.image.with_name(f"{self.name}_readers.nii.gz"))
 
-    def read_lungs(self) -> Volume | None:
-        """LUNA16's lung mask, if the data set has it."""
-        path = self.image.with_name(f"{self.name}_lungs.nii.gz")
-        return read_volume(path) if path.exists() else None
-
     def read_votes(self) -> Volume:
         readers = self.read_readers()
         return Volume(np.bitwise_count(readers.voxels), readers.grid)

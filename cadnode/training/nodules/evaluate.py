@@ -11,8 +11,7 @@ from numpy.random import Generator
 from scipy import ndimage
 from scipy.special import expit
 
-from cadnode.analysis.anatomy.finder import load_anatomy
-from cadnode.analysis.anatomy.lungs import find_lungs
+from cadnode.analysis.anatomy.finder import find_lungs, load_anatomy
 from cadnode.analysis.nn.random_views import view_probabilities
 from cadnode.analysis.nodules.candidates import REACH_MM
 from cadnode.analysis.nodules.finder import NoduleFinder
@@ -22,7 +21,6 @@ from cadnode.analysis.task import Options
 from cadnode.domain.findings import Detections, Finding, Mark
 from cadnode.domain.volume import Floats, Volume
 from cadnode.errors import NotAnalysableError
-from cadnode.training.common.figures import dice
 from cadnode.training.common.progress import track
 from cadnode.training.common.splits import patient_fraction
 from cadnode.training.nodules import outline_scores
@@ -39,7 +37,6 @@ MAX_CUT = 14
 NOISE_HU = 30
 VIEW_COUNTS = (1, 5, 10, 25, 50, 100)
 OWN = "the model"
-LUNA16_LUNGS = (3, 4)
 
 
 @dataclass
@@ -146,7 +143,7 @@ class Evaluation:
         }
 
     def observe_lungs(self, cases: Sequence[Case]) -> None:
-        """The lung mask is not learnt, so every whole scan tests it, whatever its split."""
+        """Whether the shipped anatomy's lungs reach the nodules of every whole scan."""
         for case in track([case for case in cases if not case.crop_of], "Outlining lungs"):
             try:
                 lungs = find_lungs(case.read_hu())
@@ -161,18 +158,6 @@ class Evaluation:
                 for n in case.nodules
             )
             self._add("Lung mask", (("mean share of nodules in reach", each) for each in reached))
-            if theirs := case.read_lungs():
-                grid = lungs.labels.grid.padded(8)
-                truth = np.isin(theirs.on(grid), LUNA16_LUNGS)
-                self._add(
-                    "Lung mask",
-                    [
-                        (
-                            f"Dice, {case.name}",
-                            dice(truth, np.pad(lungs.labels.voxels > 0, 8)),
-                        )
-                    ],
-                )
 
     def _nodule(
         self,

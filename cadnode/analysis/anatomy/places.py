@@ -1,0 +1,55 @@
+"""Whether a mark at the lungs is a lesion, and which lobe it is in."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from cadnode.analysis.anatomy.finder import Anatomy
+from cadnode.analysis.anatomy.labels import VESSELS_AND_HEART
+from cadnode.analysis.anatomy.lobes import LOBES_OF
+from cadnode.analysis.anatomy.lungs import SIDES
+from cadnode.domain.location import Lobe, Location, in_lobe, in_lung, on_fissure
+from cadnode.domain.volume import Volume
+
+# Lung this near to a lesion's surface counts as touched. The lobe map's voxels are 2.5 mm.
+TOUCHING_MM = 2.5
+# A lesion against the pleura may lie just outside the lung's mask.
+PLEURAL_MM = 12
+# Shares of the lung in and around a lesion: enough to name its lobe, and to touch another.
+MAIN_SHARE, TOUCHED_SHARE = 0.67, 0.04
+# The lobe map must be sure of this much of the lung near a lesion. At a fissure it never is of all.
+SURE_SHARE, NEARBY_MM = 0.6, 10
+# A mark with more than this share in a great vessel or the heart is that, and no lesion.
+NORMAL_SHARE = 0.6
+
+
+def is_normal_structure(anatomy: Anatomy, mask: Volume) -> bool:
+    points_lps = mask.grid.to_lps(np.argwhere(mask.voxels))
+    normal = np.isin(anatomy.structures.at(points_lps), VESSELS_AND_HEART)
+    return bool(np.mean(normal & (anatomy.lobes.at(points_lps) == 0)) > NORMAL_SHARE)
+
+
+def locate_in_lung(anatomy: Anatomy, mask: Volume, side: str) -> Location:
+    """Names the side alone after surgery, and wherever else the lobe is not sure."""
+    lobes_of_side = next(LOBES_OF[number] for number, name in SIDES.items() if name == side)
+    lesion_lps = mask.grid.to_lps(np.argwhere(mask.voxels))
+    reach_mm = PLEURAL_MM + NEARBY_MM
+    box = anatomy.lobes.grid.box_around(
+        np.concatenate([lesion_lps - reach_mm, lesion_lps + reach_mm])
+    )
+    around = anatomy.lobes.part(box)
+    lung = np.isin(around.voxels, lobes_of_side)
+    tree = KDTree(lesion_lps[:: len(lesion_lps) // 5000 + 1])
+    distance_mm = np.asarray(tree.query(around.grid.to_lps(np.argwhere(lung)))[0])
+    if not lung.any() or (nearest_mm := distance_mm.min()) > PLEURAL_MM:
+        return in_lung(side)
+    if (
+        anatomy.sure_of_lobe.voxels[box][lung][distance_mm <= nearest_mm + NEARBY_MM].mean()
+        < SURE_SHARE
+    ):
+        return in_lung(side)
+    touched = around.voxels[lung][distance_mm <= nearest_mm + TOUCHING_MM]
+    shares = np.bincount(touched, minlength=max(Lobe) + 1) / len(touched)
+    main, second = sorted(lobes_of_side, key=lambda lobe: -shares[lobe])[:2]
+    if shares[main] < MAIN_SHARE:
+        return on_fissure(main, second)
+    return in_lobe(main, second if shares[second] >= TOUCHED_SHARE else None)

@@ -1,0 +1,58 @@
+"""Training the anatomy model's three networks, one after the other."""
+
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+
+from cadnode.analysis.anatomy.model import Model, save_model
+from cadnode.analysis.anatomy.networks import LobeNet, MediastinumNet, SurveyNet
+from cadnode.analysis.nn.layers import Network
+from cadnode.errors import CadnodeError
+from cadnode.training.anatomy.cache import cache_cases
+from cadnode.training.anatomy.dataset import PHANTOM, Case
+from cadnode.training.anatomy.lobes import LobeObjective
+from cadnode.training.anatomy.mediastinum import MediastinumObjective
+from cadnode.training.anatomy.optimiser import Muon
+from cadnode.training.anatomy.survey import SurveyObjective
+from cadnode.training.common.fit import Objective, Schedule, fit, work_folder
+
+log = logging.getLogger(__name__)
+LEARNING_RATE = 4e-3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    survey_steps: int
+    mediastinum_steps: int
+    lobe_steps: int
+    seed: int
+
+
+def train(cases: list[Case], out: Path, recipe: Recipe, device: torch.device) -> None:
+    if all(case.name == PHANTOM for case in cases):
+        raise CadnodeError("The train split has no scans.")
+    facts = {**asdict(recipe), "scans": [case.name for case in cases]}
+    work = work_folder(out, facts)
+    scans = cache_cases(cases, work / "cases")
+
+    def trained(
+        kind: type[Network], objective: Objective[Network], steps: int, name: str
+    ) -> Network:
+        torch.manual_seed(recipe.seed)
+        schedule = Schedule(steps, recipe.seed, LEARNING_RATE, optimiser=Muon)
+        return fit(kind(), objective, schedule, work / f"{name}.pt", device)
+
+    model = Model(
+        trained(SurveyNet, SurveyObjective(scans, device), recipe.survey_steps, "survey"),
+        trained(
+            MediastinumNet,
+            MediastinumObjective(scans, device),
+            recipe.mediastinum_steps,
+            "mediastinum",
+        ),
+        trained(LobeNet, LobeObjective(scans, device), recipe.lobe_steps, "lobes"),
+    )
+    save_model(model, out, facts)
+    log.info("The model is in %s. %s may be deleted.", out, work)
