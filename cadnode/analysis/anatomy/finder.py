@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cadnode.analysis.anatomy.lobes import LOBES_OF, LungParts, find_parts
+from cadnode.analysis.anatomy.lobes import find_parts
 from cadnode.analysis.anatomy.lungs import Lungs, lungs_in
 from cadnode.analysis.anatomy.model import BUNDLED, Model, load_model
 from cadnode.analysis.anatomy.networks import MediastinumNet
 from cadnode.analysis.anatomy.overview import Overview, overview_of
 from cadnode.analysis.anatomy.pooling import pooled
-from cadnode.analysis.anatomy.structures import find_structures
+from cadnode.analysis.anatomy.structures import airways_on, find_structures
 from cadnode.analysis.anatomy.survey import survey
 from cadnode.analysis.anatomy.view import View, view_of
 from cadnode.analysis.masks import paste
@@ -65,25 +65,21 @@ class AnatomyFinder:
         found = find_structures(networks.mediastinum, merged, surveyed, device)
         grid = overview.grid
         sides, lobes, sure = (Volume(np.zeros(grid.shape, np.uint8), grid) for _ in range(3))
-        for side in surveyed.frames:
-            parts = find_parts(networks.lobes, volume, surveyed, side, grid, device)
-            for values, whole in (
-                (side, sides),
-                (parts.lobes, lobes),
-                (self._sure(parts, side), sure),
-            ):
-                paste(Volume(np.uint8(values) * parts.lung, parts.grid), whole)
-        for each in (sides, lobes):
-            each.voxels[~overview.imaged] = 0
-        lungs = lungs_in(sides.voxels, overview)
+        both = [
+            find_parts(networks.lobes, volume, surveyed, side, grid, device)
+            for side in surveyed.frames
+        ]
+        for parts in both:
+            paste(Volume(parts.lung * np.uint8(parts.side), parts.grid), sides)
+            paste(Volume(parts.lung * parts.lobes, parts.grid), lobes)
+        lung = overview.imaged & ~airways_on(grid, found.labels)
+        lungs = lungs_in(sides.voxels * lung, overview)
+        lobes.voxels[~lung | (lungs is None)] = 0
+        whole = lungs is not None and not lungs.cut_off
+        for parts in both:
+            paste(Volume(parts.sure(networks.settings, whole), parts.grid), sure)
         view = view_of(found.labels, lungs, volume.grid)
         return Anatomy(overview, lungs, lobes, sure, found.labels, found.node, found.normal, view)
-
-    def _sure(self, parts: LungParts, side: int) -> np.ndarray:
-        settings = self.model.settings
-        share = parts.fissure_share(LOBES_OF[side][-1])
-        usual = share is None or share >= settings.least_fissure_share
-        return usual & (parts.chance >= settings.sure_of_lobe)
 
 
 def load_anatomy(model: Path | None = None, device: str = "auto") -> AnatomyFinder:

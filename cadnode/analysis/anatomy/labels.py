@@ -57,3 +57,4 @@ class Part(IntEnum):
 CENTRAL = tuple(each for each in Structure if Structure.NONE < each < Structure.LIVER)
 ABDOMINAL = {Organ[each.name]: each for each in Structure if each >= Structure.LIVER}
 VESSELS_AND_HEART = tuple(each for each in CENTRAL if each <= Structure.HEART)
+AIRWAYS = (Structure.TRACHEA, Structure.RIGHT_BRONCHUS, Structure.LEFT_BRONCHUS)

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from cadnode.analysis.anatomy.labels import Part
 from cadnode.analysis.anatomy.lungs import LEFT, RIGHT
+from cadnode.analysis.anatomy.model import Settings
 from cadnode.analysis.anatomy.networks import PLACE_STRIDE, LobeNet
 from cadnode.analysis.anatomy.running import subdivided, widened
 from cadnode.analysis.anatomy.survey import Survey
@@ -22,25 +24,40 @@ LOBES_OF = {LEFT: (Lobe.LUL, Lobe.LLL), RIGHT: (Lobe.RUL, Lobe.RML, Lobe.RLL)}
 PARTS_OF = {LEFT: [Part.UPPER, Part.LOWER], RIGHT: [Part.UPPER, Part.MIDDLE, Part.LOWER]}
 # In the survey's voxels.
 MARGIN = 2
+# Of a whole lung. A smaller lobe has collapsed, or is the network's guess at one that is gone.
+LEAST_SHARES = {Part.UPPER: 0.15, Part.MIDDLE: 0.045, Part.LOWER: 0.15}
+# In voxels: a border too small to judge, and how far off one may be where no fissure is seen.
+LEAST_BORDER, GUESSED_VOXELS = 100, 3
 
 
 @dataclass(frozen=True, eq=False)
 class LungParts:
     """The network's view of one lung."""
 
+    side: int
     grid: Grid
     lung: Mask
     # The likeliest `Lobe` and its probability, also outside the lung.
-    lobes: np.ndarray
+    lobes: NDArray[np.uint8]
     chance: Floats
     fissure: Floats
 
-    def fissure_share(self, lobe: Lobe) -> float | None:
-        """How much of a lobe's border with the others is a fissure that the network sees."""
-        own = self.lobes == lobe
-        border = dilated(own & self.lung, 1) & ~own & self.lung
+    def sure(self, settings: Settings, whole: bool) -> Mask:
+        """Where a lobe may be named: nowhere in a lung that surgery or collapse has changed."""
+        lobes = [self.lung & (self.lobes == lobe) for lobe in LOBES_OF[self.side]]
+        # The border of each lobe with those above it. The last is the oblique fissure.
+        borders = [
+            dilated(lobe, 1) & self.lung & (self.lobes < each)
+            for lobe, each in zip(lobes, LOBES_OF[self.side], strict=True)
+        ]
         seen = dilated(self.fissure > 0.5, 1)
-        return float(seen[border].mean()) if border.sum() > 100 else None
+        oblique = seen[borders[-1]]
+        usual = len(oblique) < LEAST_BORDER or oblique.mean() >= settings.least_fissure_share
+        if whole:
+            shares = np.divide([lobe.sum() for lobe in lobes], max(self.lung.sum(), 1))
+            usual &= all(shares >= [LEAST_SHARES[part] for part in PARTS_OF[self.side]])
+        guessed = dilated(np.any(borders, axis=0) & ~dilated(seen, 2), GUESSED_VOXELS)
+        return np.asarray(usual & self.lung & ~guessed & (self.chance >= settings.sure_of_lobe))
 
 
 def find_parts(
@@ -62,6 +79,7 @@ def find_parts(
     lung = lung.cpu() & (own > 0.01) & (own >= other)
     chance, index = _smoothed(logits[PARTS_OF[side]].softmax(0)).max(0)
     return LungParts(
+        side,
         grid,
         main_parts(lung.numpy(), 0.05),
         np.array(LOBES_OF[side], np.uint8)[index.cpu()],

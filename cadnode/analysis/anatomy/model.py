@@ -16,7 +16,7 @@ BUNDLED = Path(__file__).parent / "weights"
 @dataclass(frozen=True)
 class Settings:
     # A lung's lobes are named if the network sees this much of the oblique fissure that it implies.
-    least_fissure_share: float = 0.3
+    least_fissure_share: float = 0.55
     # A finding is given a lobe from this probability on.
     sure_of_lobe: float = 0.75
 

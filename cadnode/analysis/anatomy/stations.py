@@ -12,7 +12,7 @@ import numpy as np
 
 from cadnode.analysis.anatomy.finder import Anatomy
 from cadnode.analysis.anatomy.labels import Structure
-from cadnode.analysis.anatomy.view import points_lps
+from cadnode.analysis.anatomy.structures import points_lps
 from cadnode.domain.location import Location, at_hilum, at_station, in_mediastinum
 from cadnode.domain.volume import Floats, Volume
 

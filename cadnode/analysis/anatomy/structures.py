@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from cadnode.analysis.anatomy.labels import ABDOMINAL, Organ, Structure
+from cadnode.analysis.anatomy.labels import ABDOMINAL, AIRWAYS, Organ, Structure
 from cadnode.analysis.anatomy.networks import MULTIPLE, MediastinumNet
 from cadnode.analysis.anatomy.overview import imaged_on
 from cadnode.analysis.anatomy.running import likeliest, logits_by_slab, subdivided, widened
 from cadnode.analysis.anatomy.survey import Survey
-from cadnode.analysis.masks import bounding_box, main_parts, paste
+from cadnode.analysis.masks import bounding_box, dilated, main_parts, paste
 from cadnode.analysis.nn.sampling import resample
-from cadnode.domain.volume import Grid, Volume
+from cadnode.domain.volume import Floats, Grid, Mask, Volume
 
 # Nothing was labelled further up the neck than this above the lungs' apex.
 NECK_MM = 20
@@ -57,6 +57,20 @@ def find_structures(
         central[mask & ~main_parts(mask, share)] = Structure.NONE
     paste(Volume(central, grid), labels)
     return Structures(labels, Volume(node, grid), Volume(normal, grid))
+
+
+def airways_on(grid: Grid, structures: Volume) -> Mask:
+    """The trachea and main bronchi with their walls, on a coarser grid."""
+    airways = np.zeros(grid.shape, bool)
+    found_lps = np.concatenate([points_lps(structures, each) for each in AIRWAYS])
+    index = np.rint(grid.to_index(found_lps[grid.holds(found_lps)])).astype(int)
+    airways[tuple(index.clip(0, np.subtract(grid.shape, 1)).T)] = True
+    return dilated(airways, 1)
+
+
+def points_lps(structures: Volume, structure: Structure) -> Floats:
+    found = np.flatnonzero(structures.voxels.ravel() == structure)
+    return structures.grid.to_lps(np.column_stack(np.unravel_index(found, structures.grid.shape)))
 
 
 def _central_grid(survey: Survey) -> Grid:

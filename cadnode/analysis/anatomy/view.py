@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 
 from cadnode.analysis.anatomy.labels import Structure
 from cadnode.analysis.anatomy.lungs import Lungs
+from cadnode.analysis.anatomy.structures import points_lps
 from cadnode.domain.volume import Floats, Grid, Volume
 
 # A sliver at the end of a scan does not count as in view.
@@ -42,11 +43,11 @@ class View:
 def view_of(structures: Volume, lungs: Lungs | None, scan: Grid) -> View:
     bottom_mm, top_mm = np.sort(scan.to_lps(_ends(scan))[:, 2])[[0, -1]].tolist()
     chest_mm, organs_mm, aorta_mm = (
-        levels_mm(structures, *each) for each in (MEDIASTINAL, BELOW_DIAPHRAGM, [Structure.AORTA])
+        _levels_mm(structures, *each) for each in (MEDIASTINAL, BELOW_DIAPHRAGM, [Structure.AORTA])
     )
     mediastinum, floor_mm = None, top_mm
     if lungs and len(chest_mm):
-        heart_mm = levels_mm(structures, Structure.HEART)
+        heart_mm = _levels_mm(structures, Structure.HEART)
         floor_mm = float(heart_mm[0]) if len(heart_mm) else bottom_mm
         apex_mm = min(float(np.concatenate(lungs.corners_lps())[:, 2].max()), top_mm)
         whole = "top" not in lungs.cut_off and floor_mm > bottom_mm + 5
@@ -58,16 +59,11 @@ def view_of(structures: Volume, lungs: Lungs | None, scan: Grid) -> View:
     return View(mediastinum, abdomen, _carina_lps(structures))
 
 
-def levels_mm(structures: Volume, *wanted: Structure) -> Floats:
+def _levels_mm(structures: Volume, *wanted: Structure) -> Floats:
     """The heights of the slices that show any of these, from the lowest up."""
     shown = sum(np.count_nonzero(structures.voxels == each, axis=(1, 2)) for each in wanted)
     levels = np.flatnonzero(shown * structures.grid.spacing_mm[1] ** 2 >= LEAST_MM2)
     return np.asarray(structures.grid.to_lps(levels[:, None] * [1, 0, 0])[:, 2])
-
-
-def points_lps(structures: Volume, structure: Structure) -> Floats:
-    found = np.flatnonzero(structures.voxels.ravel() == structure)
-    return structures.grid.to_lps(np.column_stack(np.unravel_index(found, structures.grid.shape)))
 
 
 def _ends(scan: Grid) -> Floats:

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from cadnode.analysis.anatomy.labels import CENTRAL, Structure
+from cadnode.analysis.anatomy.labels import AIRWAYS, CENTRAL, Structure
 from cadnode.analysis.anatomy.lungs import LEFT
 from cadnode.analysis.anatomy.networks import MediastinumNet
 from cadnode.analysis.masks import dilated, eroded
@@ -26,7 +26,6 @@ from cadnode.training.anatomy.shape_labels import (
 )
 
 NONE = only(Structure.NONE)
-AIRWAYS = any_of([Structure.TRACHEA, Structure.RIGHT_BRONCHUS, Structure.LEFT_BRONCHUS])
 # These go on beyond the field in which shapes were drawn, though not by more than this.
 LEAVING = any_of([Structure.ARCH_BRANCH, Structure.SYSTEMIC_VEIN, Structure.HEART])
 LEAVING_MM, KNOWN_MM = 35, 140
@@ -122,7 +121,7 @@ def _add_airways(allowed: Allowed, scan: CachedCase, hu: Volume, lungs: Mask) ->
     airways = airway_labels(hu, np.append(nearest.field_xy, apex_mm - 45))
     air = hu.voxels < WALL_HU
     if len(airways) < 3:
-        allowed[air & ~lungs] |= AIRWAYS
+        allowed[air & ~lungs] |= any_of(AIRWAYS)
     for structure, mask in airways.items():
         onward = mask
         for _ in range(5):
