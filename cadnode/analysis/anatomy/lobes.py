@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from cadnode.analysis.anatomy.grids import subdivided, widened
 from cadnode.analysis.anatomy.labels import Part
 from cadnode.analysis.anatomy.lungs import LEFT, RIGHT
 from cadnode.analysis.anatomy.model import Settings
 from cadnode.analysis.anatomy.networks import PLACE_STRIDE, LobeNet
-from cadnode.analysis.anatomy.running import subdivided, widened
 from cadnode.analysis.anatomy.survey import Survey
 from cadnode.analysis.masks import bounding_box, dilated, main_parts
 from cadnode.analysis.nn.device import inference_precision

@@ -2,29 +2,15 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from cadnode.analysis.anatomy.networks import MULTIPLE, TissueNet
 from cadnode.analysis.nn.device import inference_precision
-from cadnode.domain.volume import Box, Grid
 
 # A chest goes through in one piece; a scan from head to thigh does not.
 SLAB_VOXELS = 1_800_000
 OVERLAP = 16
-
-
-def widened(grid: Grid, box: Box, multiple: int = MULTIPLE) -> Grid:
-    """The box as a grid with sides that a network can halve. It may reach past `grid`."""
-    part = grid.part(box)
-    extra = -np.array(part.shape) % multiple
-    return Grid.of(part.shape + extra, grid.steps_lps, part.to_lps(-(extra // 2)))
-
-
-def subdivided(grid: Grid) -> Grid:
-    """Each voxel as eight."""
-    return Grid.of(np.multiply(grid.shape, 2), grid.steps_lps / 2, grid.to_lps([-0.25] * 3))
 
 
 def logits_by_slab(network: TissueNet, hu: Tensor) -> Iterator[tuple[slice, Tensor]]:

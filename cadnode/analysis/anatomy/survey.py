@@ -4,16 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from cadnode.analysis.anatomy.frame import LungFrame, frames_of
+from cadnode.analysis.anatomy.grids import widened
 from cadnode.analysis.anatomy.labels import Organ
 from cadnode.analysis.anatomy.lungs import GAS_HU, LEFT, MIN_LUNG_ML, RIGHT
 from cadnode.analysis.anatomy.networks import SurveyNet
 from cadnode.analysis.anatomy.overview import AERATED_HU, Overview, overview_of
 from cadnode.analysis.anatomy.pooling import pooled
-from cadnode.analysis.anatomy.running import likeliest, logits_by_slab, widened
+from cadnode.analysis.anatomy.running import likeliest, logits_by_slab
 from cadnode.analysis.masks import bounding_box, eroded, main_parts
-from cadnode.domain.volume import Floats, Grid, Volume
+from cadnode.domain.volume import Floats, Grid, Mask, Volume
 
 VOXEL_ML = SurveyNet.SPACING_MM**3 / 1000
 # A part is a mistake if it is under this share of the organ's largest. Bowel has no such limit.
@@ -46,6 +48,9 @@ def survey(network: SurveyNet, volume: Volume, device: torch.device) -> Survey:
         mask = organs == organ
         organs[mask & ~main_parts(mask, share, LEAST_PART_ML / VOXEL_ML)] = Organ.NONE
     lungs = (organs == LEFT) | (organs == RIGHT)
+    # Air at other levels than the lungs' is in the head or the pelvis.
+    elsewhere = lungs & ~_fullest_run(lungs.sum(axis=(1, 2)))[:, None, None]
+    organs[elsewhere], lungs[elsewhere] = Organ.NONE, False
     if not _is_lung(seen.hu[eroded(lungs, 1)], seen.hu[lungs]):
         organs[lungs] = Organ.NONE
         return Survey(Volume(organs, seen.grid), {})
@@ -61,6 +66,12 @@ def _body_in(volume: Volume, device: torch.device) -> Overview:
     tissue = eroded(overview_of(volume, device, grid).hu > AERATED_HU, 1)
     box = bounding_box(tissue, margin=3) if tissue.any() else (slice(1),) * 3
     return overview_of(volume, device, widened(grid, (slice(None), *box[1:])))
+
+
+def _fullest_run(counts: NDArray[np.intp]) -> Mask:
+    """Of the runs of counts above zero, the one with the largest sum."""
+    runs = np.cumsum(counts == 0)
+    return np.asarray(runs == np.bincount(runs, counts).argmax())
 
 
 def _is_lung(inner_hu: Floats, all_hu: Floats) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
+from cadnode.analysis.anatomy.grids import heights_mm
 from cadnode.analysis.anatomy.labels import Structure
 from cadnode.analysis.anatomy.lungs import Lungs
 from cadnode.analysis.anatomy.structures import points_lps
@@ -62,8 +63,7 @@ def view_of(structures: Volume, lungs: Lungs | None, scan: Grid) -> View:
 def _levels_mm(structures: Volume, *wanted: Structure) -> Floats:
     """The heights of the slices that show any of these, from the lowest up."""
     shown = sum(np.count_nonzero(structures.voxels == each, axis=(1, 2)) for each in wanted)
-    levels = np.flatnonzero(shown * structures.grid.spacing_mm[1] ** 2 >= LEAST_MM2)
-    return np.asarray(structures.grid.to_lps(levels[:, None] * [1, 0, 0])[:, 2])
+    return heights_mm(structures.grid)[shown * structures.grid.spacing_mm[1] ** 2 >= LEAST_MM2]
 
 
 def _ends(scan: Grid) -> Floats:

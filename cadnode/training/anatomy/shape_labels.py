@@ -6,6 +6,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
+from cadnode.analysis.anatomy.grids import heights_mm
 from cadnode.analysis.anatomy.labels import Structure
 from cadnode.domain.volume import Floats, Grid, Mask
 from cadnode.training.anatomy.dataset import Shape
@@ -85,10 +86,6 @@ def filled_between(
         for level in np.flatnonzero(np.abs(z_mm - each.z_mm) <= reach_mm).tolist():
             allowed[level] = drawn[each] if level == nearest[each] else label(each, level)
     return allowed
-
-
-def heights_mm(grid: Grid) -> Floats:
-    return grid.to_lps([(z, 0, 0) for z in range(grid.shape[0])])[:, 2]
 
 
 def _spread(allowed: Allowed, steps: int) -> Allowed:

@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from cadnode.analysis.anatomy.grids import heights_mm
 from cadnode.analysis.anatomy.labels import AIRWAYS, CENTRAL, Structure
 from cadnode.analysis.anatomy.lungs import LEFT
 from cadnode.analysis.anatomy.networks import MediastinumNet
@@ -22,7 +23,6 @@ from cadnode.training.anatomy.shape_labels import (
     DrawnSlice,
     drawn_slices,
     filled_between,
-    heights_mm,
 )
 
 NONE = only(Structure.NONE)
