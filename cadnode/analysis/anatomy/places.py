@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from cadnode.analysis.anatomy.finder import Anatomy
-from cadnode.analysis.anatomy.labels import VESSELS_AND_HEART
+from cadnode.analysis.anatomy.labels import VESSELS_AND_HEART, Structure
 from cadnode.analysis.anatomy.lobes import LOBES_OF
 from cadnode.analysis.anatomy.lungs import SIDES
 from cadnode.domain.location import Lobe, Location, in_lobe, in_lung, on_fissure
@@ -18,14 +18,17 @@ PLEURAL_MM = 12
 MAIN_SHARE, TOUCHED_SHARE = 0.67, 0.04
 # The lobe map must be sure of this much of the lung near a lesion. At a fissure it never is of all.
 SURE_SHARE, NEARBY_MM = 0.6, 10
-# A mark with more than this share in a great vessel or the heart is that, and no lesion.
-NORMAL_SHARE = 0.6
+# A mark with more than this share in the great vessels and heart is those, and no lesion. It takes
+# less to rule out a doubtful mark. Bowel is outlined only roughly, so it takes more of that.
+VESSEL_SHARE, DOUBTFUL_VESSEL_SHARE, BOWEL_SHARE = 0.6, 0.25, 0.8
 
 
-def is_normal_structure(anatomy: Anatomy, mask: Volume) -> bool:
+def is_normal_structure(anatomy: Anatomy, mask: Volume, doubtful: bool = False) -> bool:
     points_lps = mask.grid.to_lps(np.argwhere(mask.voxels))
-    normal = np.isin(anatomy.structures.at(points_lps), VESSELS_AND_HEART)
-    return bool(np.mean(normal & (anatomy.lobes.at(points_lps) == 0)) > NORMAL_SHARE)
+    found = anatomy.structures.at(points_lps) * (anatomy.lobes.at(points_lps) == 0)
+    most = DOUBTFUL_VESSEL_SHARE if doubtful else VESSEL_SHARE
+    vessel, bowel = np.isin(found, VESSELS_AND_HEART).mean(), np.mean(found == Structure.BOWEL)
+    return bool(vessel > most or bowel > BOWEL_SHARE)
 
 
 def locate_in_lung(anatomy: Anatomy, mask: Volume, side: str) -> Location:

@@ -30,6 +30,7 @@ from cadnode.errors import NotAnalysableError
 MAX_CANDIDATES = 300
 # The best few by one look, down to this probability, get a second look from four sides.
 SECOND_LOOKS, SECOND_LOOK_FROM = 24, 0.001
+DOUBTFUL_SCORE = 0.3
 THICK_SLICE_MM = 3.0
 PLAUSIBLE_LUNGS_ML = (1000, 11000)
 
@@ -171,7 +172,7 @@ class NoduleFinder:
                 lesions[same] = (max(lesions[same][0], each.score), lesions[same][1])
         findings = []
         for score, outlined in lesions:
-            if anatomy and is_normal_structure(anatomy, outlined.mask):
+            if anatomy and is_normal_structure(anatomy, outlined.mask, score < DOUBTFUL_SCORE):
                 continue
             measurements, side, location = measure(outlined.mask, volume), None, None
             if anatomy and anatomy.lungs:

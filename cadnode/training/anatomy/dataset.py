@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from cadnode.analysis.anatomy.labels import Structure
 from cadnode.domain.volume import Floats, Volume
 from cadnode.errors import CadnodeError, NotAnalysableError
 from cadnode.imaging import phantom
@@ -27,6 +28,21 @@ PHANTOM = "phantom"
 TWINS = {"Lung-PET-CT-Dx_A0001_sharp": "Lung-PET-CT-Dx_A0001_soft"}
 # LUNA16's masks give the airways this label.
 AIRWAY = 5
+STRUCTURES = {
+    "aorta": Structure.AORTA,
+    "arch branch": Structure.ARCH_BRANCH,
+    "systemic vein": Structure.SYSTEMIC_VEIN,
+    "inferior vena cava": Structure.INFERIOR_VENA_CAVA,
+    "pulmonary artery": Structure.PULMONARY_ARTERY,
+    "heart": Structure.HEART,
+    "oesophagus": Structure.OESOPHAGUS,
+    "lymph node": Structure.NODE,
+    "liver": Structure.LIVER,
+    "spleen": Structure.SPLEEN,
+    "kidney": Structure.KIDNEY,
+    "bowel": Structure.BOWEL,
+}
+UNSURE = "unsure"
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +114,7 @@ class Case:
 
 def read_dataset(root: Path) -> list[Case]:
     """Every scan that has a split or a label, then the generated chest."""
-    shapes = _by_scan([root / "anatomy_shapes.csv"], _shape)
-    if not shapes:
+    if not (root / "anatomy_shapes.csv").is_file():
         raise CadnodeError(f"{root} has no anatomy_shapes.csv; docs/training.md describes it.")
     shapes = _by_scan([root / "anatomy_shapes.csv", MODEL_LABELLED], _shape)
     traces = _by_scan([root / "fissures.csv"], _trace)
@@ -133,6 +148,8 @@ def _by_scan(tables: list[Path], parse: Callable[[Row], Parsed]) -> dict[str, li
 
 
 def _shape(row: Row) -> Shape:
+    if row["structure"] not in (*STRUCTURES, UNSURE):
+        raise ValueError(f"there is no structure named {row['structure']!r}")
     ends_xy = point_of(row, "x1", "y1", "x2", "y2").reshape(2, 2)
     field_xy = point_of(row, "field_x", "field_y")
     return Shape(float(row["z"]), row["structure"], ends_xy, float(row["radius"]), field_xy)

@@ -15,11 +15,10 @@ from cadnode.analysis.anatomy.overview import AERATED_HU
 from cadnode.domain.location import Lobe
 from cadnode.domain.volume import Floats, Mask, Volume
 from cadnode.errors import NotAnalysableError
-from cadnode.training.anatomy.dataset import Case, Trace
+from cadnode.training.anatomy.dataset import STRUCTURES, Case, Trace
 from cadnode.training.anatomy.fissure_labels import along
 from cadnode.training.anatomy.shape_labels import (
     SOFT_TISSUE_HU,
-    STRUCTURES,
     DrawnSlice,
     drawn_slices,
 )

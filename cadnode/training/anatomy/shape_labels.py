@@ -9,24 +9,9 @@ import numpy as np
 from cadnode.analysis.anatomy.grids import heights_mm
 from cadnode.analysis.anatomy.labels import Structure
 from cadnode.domain.volume import Floats, Grid, Mask
-from cadnode.training.anatomy.dataset import Shape
+from cadnode.training.anatomy.dataset import STRUCTURES, UNSURE, Shape
 from cadnode.training.anatomy.partial import UNKNOWN, Allowed, only
 
-STRUCTURES = {
-    "aorta": Structure.AORTA,
-    "arch branch": Structure.ARCH_BRANCH,
-    "systemic vein": Structure.SYSTEMIC_VEIN,
-    "inferior vena cava": Structure.INFERIOR_VENA_CAVA,
-    "pulmonary artery": Structure.PULMONARY_ARTERY,
-    "heart": Structure.HEART,
-    "oesophagus": Structure.OESOPHAGUS,
-    "lymph node": Structure.NODE,
-    "liver": Structure.LIVER,
-    "spleen": Structure.SPLEEN,
-    "kidney": Structure.KIDNEY,
-    "bowel": Structure.BOWEL,
-}
-UNSURE = "unsure"
 # Shapes overlap fat and lung, which are below this.
 SOFT_TISSUE_HU = -40
 WIDEST_GAP_MM = 32

@@ -13,12 +13,11 @@ from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import Floats, Grid, Mask, Volume
 from cadnode.training.anatomy.airway_labels import WALL_HU, airway_labels
 from cadnode.training.anatomy.cache import CachedCase
-from cadnode.training.anatomy.dataset import Node, Shape
+from cadnode.training.anatomy.dataset import STRUCTURES, Node, Shape
 from cadnode.training.anatomy.lung_labels import DOUBTFUL
 from cadnode.training.anatomy.partial import UNKNOWN, Allowed, any_of, only, regridded
 from cadnode.training.anatomy.shape_labels import (
     SOFT_TISSUE_HU,
-    STRUCTURES,
     WIDEST_GAP_MM,
     DrawnSlice,
     drawn_slices,

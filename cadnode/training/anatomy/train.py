@@ -20,6 +20,8 @@ from cadnode.training.common.fit import Objective, Schedule, fit, work_folder
 
 log = logging.getLogger(__name__)
 LEARNING_RATE = 4e-3
+# The lobe network is stopped halfway down its schedule: its score has levelled off by then.
+LOBE_STRETCH = 2
 
 
 @dataclass(frozen=True)
@@ -38,21 +40,21 @@ def train(cases: list[Case], out: Path, recipe: Recipe, device: torch.device) ->
     scans = cache_cases(cases, work / "cases")
 
     def trained(
-        kind: type[Network], objective: Objective[Network], steps: int, name: str
+        name: str, kind: type[Network], objective: Objective[Network], steps: int, stretch: int = 1
     ) -> Network:
         torch.manual_seed(recipe.seed)
-        schedule = Schedule(steps, recipe.seed, LEARNING_RATE, optimiser=Muon)
-        return fit(kind(), objective, schedule, work / f"{name}.pt", device)
+        schedule = Schedule(stretch * steps, recipe.seed, LEARNING_RATE, optimiser=Muon)
+        return fit(kind(), objective, schedule, work / f"{name}.pt", device, pause_at=steps)
 
     model = Model(
-        trained(SurveyNet, SurveyObjective(scans, device), recipe.survey_steps, "survey"),
+        trained("survey", SurveyNet, SurveyObjective(scans, device), recipe.survey_steps),
         trained(
+            "mediastinum",
             MediastinumNet,
             MediastinumObjective(scans, device),
             recipe.mediastinum_steps,
-            "mediastinum",
         ),
-        trained(LobeNet, LobeObjective(scans, device), recipe.lobe_steps, "lobes"),
+        trained("lobes", LobeNet, LobeObjective(scans, device), recipe.lobe_steps, LOBE_STRETCH),
     )
     save_model(model, out, facts)
     log.info("The model is in %s. %s may be deleted.", out, work)

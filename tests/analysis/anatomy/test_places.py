@@ -85,7 +85,8 @@ def test_an_unsure_lobe_is_not_named():
 
 def test_the_aorta_is_no_lesion_but_what_leans_on_it_is():
     assert is_normal_structure(CHEST, ball((30, 40, -20), 10))
-    assert not is_normal_structure(CHEST, ball((45, 40, -20), 10))
+    assert not is_normal_structure(CHEST, ball((43, 40, -20), 10))
+    assert is_normal_structure(CHEST, ball((43, 40, -20), 10), doubtful=True)
 
 
 @pytest.mark.parametrize(
