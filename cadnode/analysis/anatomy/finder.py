@@ -78,6 +78,7 @@ class AnatomyFinder:
         whole = lungs is not None and not lungs.cut_off
         for parts in both:
             paste(Volume(parts.sure(networks.settings, whole), parts.grid), sure)
+        sure.voxels[lobes.voxels == 0] = 0
         view = view_of(found.labels, lungs, volume.grid)
         return Anatomy(overview, lungs, lobes, sure, found.labels, found.node, found.normal, view)
 

@@ -55,7 +55,7 @@ class Landmarks:
     apex_mm: float
 
     def station(self, point_lps: Floats) -> str | None:
-        x, _, z = point_lps - self.carina_lps
+        x, y, z = point_lps - self.carina_lps
         if z < -HILA_MM:
             return self._lower(point_lps)
         if z < 0 and (x < -RIGHT_LOBAR_MM or x > LEFT_LOBAR_MM):
@@ -64,7 +64,8 @@ class Landmarks:
             return "10R"
         if x > LEFT_PLEURA_MM * (0.7 if z < -15 else 1) and point_lps[2] < self._left_artery_top_mm:
             return "10L"
-        return self._lower(point_lps) if z < -3 else self._upper(point_lps)
+        # In front of the carina, station 4 reaches a little lower.
+        return self._lower(point_lps) if z < (-12 if y < -10 else -3) else self._upper(point_lps)
 
     def _lower(self, point_lps: Floats) -> str | None:
         x, y, z = point_lps - self.carina_lps

@@ -63,7 +63,8 @@ def view_of(structures: Volume, lungs: Lungs | None, scan: Grid) -> View:
 def _levels_mm(structures: Volume, *wanted: Structure) -> Floats:
     """The heights of the slices that show any of these, from the lowest up."""
     shown = sum(np.count_nonzero(structures.voxels == each, axis=(1, 2)) for each in wanted)
-    return heights_mm(structures.grid)[shown * structures.grid.spacing_mm[1] ** 2 >= LEAST_MM2]
+    levels = np.flatnonzero(shown * structures.grid.spacing_mm[1] ** 2 >= LEAST_MM2)
+    return heights_mm(structures.grid)[levels]
 
 
 def _ends(scan: Grid) -> Floats:

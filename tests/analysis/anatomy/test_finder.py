@@ -51,7 +51,7 @@ def test_structures_and_what_is_in_view(anatomy):
     }
     copy = pickle.loads(pickle.dumps(anatomy))
     assert list(copy.structures.at(list(places.values()))) == list(places)
-    assert copy.view.mediastinum.whole and not copy.view.abdomen
+    assert copy.view.mediastinum.whole and not copy.view.abdomen.whole
 
 
 def test_the_order_of_the_voxels_does_not_matter(anatomy):

@@ -98,6 +98,7 @@ def test_the_aorta_is_no_lesion_but_what_leans_on_it_is():
         ((-22, -55, 50), "3A", None),
         ((-8, 18, 50), "3P", None),
         ((-10, -15, 15), "4R", "right"),
+        ((-3, -18, -5), "4R", "right"),
         ((17, -3, 6), "4L", "left"),
         ((42, -15, 7), "5", None),
         ((42, -30, 28), "6", None),
@@ -116,7 +117,7 @@ def test_stations(centre_lps, station, side):
     ("anatomy", "centre_lps", "phrase"),
     [
         (chest(carina_lps=None), (-10, -15, 15), "in the mediastinum"),
-        (CHEST, (-38, 0, -8), "at the right hilum"),
+        (CHEST, (-38.5, 0, -20), "at the right hilum"),
         (CHEST, (0, -70, -90), "in the mediastinum"),
     ],
 )
