@@ -20,7 +20,7 @@ from cadnode.training.anatomy.structure_labels import NONE
 LUNGS = any_of([Organ.LEFT_LUNG, Organ.RIGHT_LUNG])
 # Organs were drawn more roughly than vessels.
 RIM_MM, REACH_MM = 3, 6
-GAS_HU = -200
+BOWEL_GAS_HU = -200
 # The diaphragm stays under this share of the lungs' height.
 DOME_HEIGHT = 0.55
 
@@ -36,7 +36,7 @@ def organ_labels(scan: CachedCase, hu: Volume, structures: Volume) -> Volume:
     allowed[central & NONE == 0] = only(Organ.CENTRAL)
     sides = regridded(scan.lungs, hu.grid)
     allowed[sides == 0] &= ~LUNGS
-    allowed[open_to_edge(hu.voxels < GAS_HU) & ~dilated(sides > 0, 2)] = NONE
+    allowed[open_to_edge(hu.voxels < BOWEL_GAS_HU) & ~dilated(sides > 0, 2)] = NONE
     for side, lung in ((LEFT, Organ.LEFT_LUNG), (RIGHT, Organ.RIGHT_LUNG)):
         allowed[(sides == side) & (allowed != only(Organ.BOWEL))] = only(lung)
     return Volume(allowed, hu.grid)
@@ -51,7 +51,7 @@ def _abdominal(scan: CachedCase, hu: Volume) -> Allowed:
         allowed, sure = np.zeros(values.shape, np.int16), np.zeros(values.shape, bool)
         for organ, structure in ABDOMINAL.items():
             distance_mm = drawn.distance_mm(structure, points_xy)
-            fits = (values > SOFT_TISSUE_HU) | (values < GAS_HU) & (organ is Organ.BOWEL)
+            fits = (values > SOFT_TISSUE_HU) | (values < BOWEL_GAS_HU) & (organ is Organ.BOWEL)
             allowed[(distance_mm < RIM_MM * (1 + fits)) & (fits | (organ is Organ.BOWEL))] |= only(
                 organ
             )

@@ -117,10 +117,10 @@ def test_stations(centre_lps, station, side):
     ("anatomy", "centre_lps", "phrase"),
     [
         (chest(carina_lps=None), (-10, -15, 15), "in the mediastinum"),
-        (CHEST, (-38.5, 0, -20), "at the right hilum"),
+        (CHEST, (-38.3, 0, -14), "at the right hilum"),
         (CHEST, (0, -70, -90), "in the mediastinum"),
     ],
 )
 def test_the_region_stands_in_for_an_unsure_station(anatomy, centre_lps, phrase):
-    location, _ = locate_node(anatomy, ball(centre_lps))
+    location, _ = locate_node(anatomy, ball(centre_lps, 10))
     assert (location.station, location.phrase) == (None, phrase)
