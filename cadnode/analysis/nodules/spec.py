@@ -3,10 +3,11 @@
 import math
 
 from cadnode.domain.coverage import Region
+from cadnode.domain.location import LUNG
 from cadnode.domain.task_spec import SizeRule, TaskSpec
 from cadnode.domain.terms import Term
 
-LUNGS = Region("lungs", Term("39607008", "SCT", "Lung"), "CHEST")
+LUNGS = Region("lungs", LUNG, "CHEST")
 SPEC = TaskSpec(
     task="nodules",
     title="Lung nodules",
