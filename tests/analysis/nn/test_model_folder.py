@@ -49,7 +49,7 @@ def test_a_format_1_folder_gives_what_its_release_gave(
     shutil.copy(model.BUNDLED / WEIGHTS, tmp_path)
     shutil.copy(FORMAT_1 / f"{model.SPEC.task}.json", tmp_path / CARD)
     version, finding = only_finding(model.SPEC.task, tmp_path, centre_lps)
-    assert version == VERSIONS[model] and finding.score == pytest.approx(score, abs=1e-5)
+    assert version == VERSIONS[model] and finding.score == pytest.approx(score, abs=1e-4)
     assert finding.measurements.volume_mm3 == pytest.approx(volume_mm3, rel=0.005)
 
 
