@@ -116,6 +116,10 @@ class Analysis(Section):
     dask: Dask | None = None
 
 
+class Anatomy(Section):
+    model: Location | None = None
+
+
 class TaskSettings(Section):
     enabled: bool = True
     model: Location | None = None
@@ -203,6 +207,7 @@ class Config(Section):
     senders: tuple[Sender, ...] = ()
     intake: Intake = Intake()
     analysis: Analysis = Analysis()
+    anatomy: Anatomy = Anatomy()
     tasks: dict[str, TaskSettings] = Field(default_factory=dict)
     results: Results = Results()
     delivery: Delivery = Delivery()

@@ -33,6 +33,9 @@ def analyze(
     candidates: Annotated[
         bool, typer.Option("--candidates", help="Also list the first stage's candidates.")
     ] = False,
+    anatomy: Annotated[
+        bool, typer.Option("--anatomy", help="Also write the maps of lobes and structures.")
+    ] = False,
     prior: Annotated[
         Path | None,
         typer.Option(metavar="INPUT", help="An earlier scan of the patient to compare with."),
@@ -46,7 +49,7 @@ def analyze(
     from cadnode.pipeline.models import load_tasks
     from cadnode.pipeline.run import analyse_input, not_analysed
     from cadnode.results import wording
-    from cadnode.results.folder import output_names, write_report
+    from cadnode.results.folder import output_names, write_anatomy, write_report
 
     set_up_logging()
     settings, names = (
@@ -69,6 +72,8 @@ def analyze(
         except Exception as error:  # It becomes this input's outcome, and the others still run.
             report = not_analysed(tasks, f"Its result could not be written: {describe(error)}")
             write_report(report, out / name, settings, candidates=candidates)
+        if anatomy:
+            write_anatomy(report, out / name, tasks[0].models.anatomy)
         for outcome in report.tasks:
             print(
                 f"{name}: {outcome.spec.title}: {wording.outcome_sentence(outcome)}",

@@ -64,6 +64,8 @@ class Detections:
     caveat: str | None = None
     # Whether scores are chances. If not, they only rank, and no result shows them as a percentage.
     calibrated: bool = True
+    # Of the anatomy that the task was handed. The pipeline fills it in.
+    anatomy_version: str | None = None
 
     def coverage_of(self, region: Region) -> Coverage:
         return self.coverage.get(region, ABSENT) if self.coverage else Coverage.of(whole=True)

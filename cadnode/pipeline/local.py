@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache, cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -15,16 +17,23 @@ if TYPE_CHECKING:
 
 
 class LocalModels:
-    def __init__(self, device: str) -> None:
-        self.device = device
+    def __init__(self, device: str, anatomy_model: Path | None) -> None:
+        self.device, self.anatomy_model = device, anatomy_model
         self.finder = cache(self._finder)
         self._anatomies: WeakKeyDictionary[Volume, Anatomy] = WeakKeyDictionary()
 
-    def load(self, task: str, options: Options) -> str:
-        return self.finder(task, options).description
+    def load(self, task: str, options: Options, anatomy: bool) -> str:
+        description = self.finder(task, options).description
+        return f"{description}, with {self._anatomy_finder.version}" if anatomy else description
 
     def analyse(self, task: str, options: Options, volume: Volume, anatomy: bool) -> Detections:
-        return self.finder(task, options).analyse(volume, self.anatomy(volume) if anatomy else None)
+        return self.detect(task, options, volume, self.anatomy(volume) if anatomy else None)
+
+    def detect(
+        self, task: str, options: Options, volume: Volume, anatomy: Anatomy | None
+    ) -> Detections:
+        found = self.finder(task, options).analyse(volume, anatomy)
+        return replace(found, anatomy_version=self._anatomy_finder.version) if anatomy else found
 
     def anatomy(self, volume: Volume) -> Anatomy:
         if volume not in self._anatomies:
@@ -39,4 +48,4 @@ class LocalModels:
         # Only here, since it brings torch with it.
         from cadnode.analysis.anatomy.finder import load_anatomy
 
-        return load_anatomy(None, self.device)
+        return load_anatomy(self.anatomy_model, self.device)

@@ -1,7 +1,9 @@
 """The enabled tasks with their models loaded, here or on a cluster."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from cadnode.analysis.task import Options, get_task
 from cadnode.config import Config
@@ -12,16 +14,21 @@ from cadnode.domain.volume import Volume
 from cadnode.pipeline.local import LocalModels
 from cadnode.pipeline.remote import RemoteModels
 
+if TYPE_CHECKING:
+    from cadnode.analysis.anatomy.finder import Anatomy
+
 FAINT = 0.001
 
 
 class Models(Protocol):
     """Where the networks run. A volume's anatomy is computed once, however many tasks ask."""
 
-    def load(self, task: str, options: Options) -> str:
-        """Returns the model's version and its device, for the log."""
+    def load(self, task: str, options: Options, anatomy: bool) -> str:
+        """Returns the models' versions and their device, for the log."""
 
     def analyse(self, task: str, options: Options, volume: Volume, anatomy: bool) -> Detections: ...
+
+    def anatomy(self, volume: Volume) -> Anatomy: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,8 @@ class LoadedTask:
 
 def load_tasks(config: Config, *, organ_mask: bool = True) -> list[LoadedTask]:
     dask, device = config.analysis.dask, config.analysis.device
-    models: Models = RemoteModels(dask, device) if dask else LocalModels(device)
+    where = device, config.anatomy.model
+    models: Models = RemoteModels(dask, *where) if dask else LocalModels(*where)
     tasks = []
     for name, settings in config.enabled_tasks.items():
         spec = get_task(name).SPEC
@@ -58,8 +66,7 @@ def load_tasks(config: Config, *, organ_mask: bool = True) -> list[LoadedTask]:
             settings.regions,
         )
         rules = settings.series if organ_mask else replace(settings.series, min_images=1)
-        description = models.load(name, options)
-        tasks.append(
-            LoadedTask(spec, rules, options, models, description, organ_mask and spec.uses_anatomy)
-        )
+        with_anatomy = organ_mask and spec.uses_anatomy
+        description = models.load(name, options, with_anatomy)
+        tasks.append(LoadedTask(spec, rules, options, models, description, with_anatomy))
     return tasks

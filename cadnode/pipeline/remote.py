@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -22,34 +24,52 @@ if TYPE_CHECKING:
     from cadnode.analysis.anatomy.finder import Anatomy
 
 CONNECT_SECONDS, POLL_SECONDS = 10, 2
+# The device, and the anatomy's model.
+Where = tuple[str, Path | None]
 
 
 class RemoteModels:
-    def __init__(self, settings: Dask, device: str) -> None:
+    def __init__(self, settings: Dask, device: str, anatomy_model: Path | None) -> None:
         if not find_spec("distributed"):
             raise CadnodeError("analysis.dask needs Dask; install cadnode with its dask extra.")
-        self.settings, self.device = settings, device
+        self.settings, self._where = settings, (device, anatomy_model)
         self._client: Client | None = None
-        # Each volume and its anatomy, on the cluster.
-        self._sent: WeakKeyDictionary[Volume, tuple[Future[Any], Future[Any] | None]]
-        self._sent = WeakKeyDictionary()
+        # Each volume, and each volume's anatomy, as the cluster has them.
+        self._volumes: WeakKeyDictionary[Volume, Future[Any]] = WeakKeyDictionary()
+        self._anatomies: WeakKeyDictionary[Volume, Future[Any]] = WeakKeyDictionary()
 
-    def load(self, task: str, options: Options) -> str:
+    def load(self, task: str, options: Options, anatomy: bool) -> str:
         return f"on the workers of {self.settings.scheduler}"
 
     def analyse(self, task: str, options: Options, volume: Volume, anatomy: bool) -> Detections:
+        def submit(client: Client) -> Future[Any]:
+            found = self._anatomy(client, volume) if anatomy else None
+            voxels = self._volume(client, volume)
+            return client.submit(_detect, self._where, task, options, voxels, found)
+
+        detections: Detections = self._done(submit).result()
+        return detections
+
+    def anatomy(self, volume: Volume) -> Anatomy:
+        anatomy: Anatomy = self._done(lambda client: self._anatomy(client, volume)).result()
+        return anatomy
+
+    def _volume(self, client: Client, volume: Volume) -> Future[Any]:
+        # As an argument, not scattered: the scheduler can then run it again if a worker dies.
+        if volume not in self._volumes:
+            self._volumes[volume] = client.submit(_same, volume, pure=False)
+        return self._volumes[volume]
+
+    def _anatomy(self, client: Client, volume: Volume) -> Future[Any]:
+        if volume not in self._anatomies:
+            voxels = self._volume(client, volume)
+            self._anatomies[volume] = client.submit(_find_anatomy, self._where, voxels)
+        return self._anatomies[volume]
+
+    def _done(self, submit: Callable[[Client], Future[Any]]) -> Future[Any]:
         """Raises OutageError where the cluster is at fault, and not the study."""
         try:
-            client = self._working_client()
-            # As an argument, not scattered: the scheduler can then run it again if a worker dies.
-            voxels, found = self._sent.get(volume) or (
-                client.submit(_same, volume, pure=False),
-                None,
-            )
-            if anatomy and not found:
-                found = client.submit(_anatomy, self.device, voxels)
-            self._sent[volume] = voxels, found
-            future = client.submit(_analyse, task, options, voxels, found if anatomy else None)
+            future = submit(self._working_client())
             while not future.done():
                 with suppress(TimeoutError):
                     future.exception(POLL_SECONDS)
@@ -62,8 +82,7 @@ class RemoteModels:
             raise OutageError(
                 f"Cannot use the Dask scheduler {self.settings.scheduler}: {describe(error)}"
             ) from error
-        detections: Detections = future.result()
-        return detections
+        return future
 
     def _working_client(self) -> Client:
         from distributed import Client, Security
@@ -92,7 +111,8 @@ class RemoteModels:
 
     def _disconnect(self) -> None:
         client, self._client = self._client, None
-        self._sent.clear()
+        self._volumes.clear()
+        self._anatomies.clear()
         if client:
             with suppress(OSError):
                 client.close(timeout=POLL_SECONDS)
@@ -106,9 +126,11 @@ def _same(volume: Volume) -> Volume:
     return volume
 
 
-def _anatomy(device: str, volume: Volume) -> Anatomy:
-    return _models(device).anatomy(volume)
+def _find_anatomy(where: Where, volume: Volume) -> Anatomy:
+    return _models(*where).anatomy(volume)
 
 
-def _analyse(task: str, options: Options, volume: Volume, anatomy: Anatomy | None) -> Detections:
-    return _models(options.device).finder(task, options).analyse(volume, anatomy)
+def _detect(
+    where: Where, task: str, options: Options, volume: Volume, anatomy: Anatomy | None
+) -> Detections:
+    return _models(*where).detect(task, options, volume, anatomy)

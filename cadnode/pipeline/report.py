@@ -171,6 +171,8 @@ class Report:
     # Any image of the study, for its identity where nothing could be analysed.
     any_header: Dataset | None = None
     edition: Edition = FIRST_EDITION
+    # The first that was looked at, which has anatomy even if it suited no task.
+    first_volume: Volume | None = None
 
     @cached_property
     def entries(self) -> list[NumberedFinding]:

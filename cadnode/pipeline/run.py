@@ -13,6 +13,7 @@ from cadnode.imaging.files import read_ct, volume_name
 from cadnode.imaging.frames import read_headers
 from cadnode.imaging.identity import text
 from cadnode.imaging.pixels import decode
+from cadnode.imaging.stacks import Stack
 from cadnode.pipeline.models import LoadedTask
 from cadnode.pipeline.overlaps import once_each
 from cadnode.pipeline.patients import Patient, patients_in
@@ -62,7 +63,7 @@ def analyse_volume(volume: Volume, tasks: Sequence[LoadedTask]) -> Report:
     def run(task: LoadedTask) -> TaskReport:
         return contained(task, lambda: analyse_alone(task, volume))
 
-    return Report(once_each([run(task) for task in tasks]))
+    return Report(once_each([run(task) for task in tasks]), first_volume=volume)
 
 
 def analyse_study(
@@ -87,11 +88,18 @@ def analyse_study(
 
 
 def analyse_patient(patient: Patient, tasks: Sequence[LoadedTask], guard: Guard) -> Report:
-    decode_once = lru_cache(maxsize=len(tasks) + 1)(decode)
+    first: list[Volume] = []
+
+    @lru_cache(maxsize=len(tasks) + 1)
+    def decode_once(stack: Stack) -> Volume:
+        volume = decode(stack)
+        first[:] = first or [volume]
+        return volume
 
     def run(task: LoadedTask) -> TaskReport:
         return guard(
             task, lambda: analyse_series(task, patient.stacks, patient.unusable, decode_once)
         )
 
-    return Report(once_each([run(task) for task in tasks]), patient.header)
+    reports = once_each([run(task) for task in tasks])
+    return Report(reports, patient.header, first_volume=next(iter(first), None))

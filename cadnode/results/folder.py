@@ -1,22 +1,35 @@
 """`cadnode analyze`: one input's report, written into a folder."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from cadnode.analysis.anatomy.labels import Structure
 from cadnode.config import Config
+from cadnode.domain.location import Lobe
 from cadnode.errors import CadnodeError
 from cadnode.imaging.files import volume_name, write_volume
 from cadnode.pipeline.report import Report
 from cadnode.results.listing import listing
 from cadnode.results.objects import TITLES, build_objects
 
+if TYPE_CHECKING:
+    from cadnode.analysis.anatomy.finder import Anatomy
+    from cadnode.domain.volume import Volume
+
 OWN_FILES = (
     "findings.json",
-    "labels.nii.gz",
-    "labels-[0-9].nii.gz",
+    "anatomy.json",
+    *(
+        f"{name}{end}.nii.gz"
+        for name in ("labels", "lobes", "structures")
+        for end in ("", "-[0-9]")
+    ),
     *(f"[0-9]*-{kind}-[0-9]*.dcm" for kind in TITLES),
 )
 
@@ -43,10 +56,37 @@ def write_report(report: Report, folder: Path, config: Config, *, candidates: bo
     for each in objects:
         (folder / each.label.file_name).write_bytes(each.content)
     for number, analysis in enumerate(report.analyses, 1):
-        write_volume(
-            report.labels(analysis),
-            folder / ("labels.nii.gz" if number == 1 else f"labels-{number}.nii.gz"),
-        )
-    (folder / "findings.json").write_text(
-        json.dumps(listing(report, candidates=candidates), indent=2) + "\n"
-    )
+        write_volume(report.labels(analysis), _numbered(folder, "labels", number))
+    _write_json(listing(report, candidates=candidates), folder / "findings.json")
+
+
+def write_anatomy(report: Report, folder: Path, anatomy_of: Callable[[Volume], Anatomy]) -> None:
+    """For each analysed volume, in the order of their labels."""
+    volumes = [each.volume for each in report.analyses] or filter(None, [report.first_volume])
+    views = []
+    for number, anatomy in enumerate(map(anatomy_of, volumes), 1):
+        write_volume(anatomy.lobes, _numbered(folder, "lobes", number))
+        write_volume(anatomy.structures, _numbered(folder, "structures", number))
+        lungs, view = anatomy.lungs, anatomy.view
+        whole = {
+            "lungs": not lungs.cut_off if lungs else None,
+            "mediastinum": view.mediastinum.whole if view.mediastinum else None,
+            "abdomen": view.abdomen.whole if view.abdomen else None,
+        }
+        words = {True: "whole", False: "partial", None: "absent"}
+        carina = None if view.carina_lps is None else view.carina_lps.tolist()
+        views.append({"in_view": {k: words[v] for k, v in whole.items()}, "carina_lps_mm": carina})
+    if views:
+        legends = {
+            "lobes": {each.value: each.name for each in Lobe},
+            "structures": {each.value: each.words for each in Structure if each},
+        }
+        _write_json(legends | {"volumes": views}, folder / "anatomy.json")
+
+
+def _numbered(folder: Path, name: str, number: int) -> Path:
+    return folder / (f"{name}.nii.gz" if number == 1 else f"{name}-{number}.nii.gz")
+
+
+def _write_json(content: object, path: Path) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n")

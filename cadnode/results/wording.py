@@ -16,8 +16,9 @@ MAX_DESCRIPTION = 64
 
 
 def versions(report: Report) -> list[str]:
-    models = [each.detections.model_version for task in report.tasks for each in task.analyses]
-    return [f"cadnode {__version__}", *dict.fromkeys(models)]
+    found = [each.detections for task in report.tasks for each in task.analyses]
+    models = [*(each.model_version for each in found), *(each.anatomy_version for each in found)]
+    return [f"cadnode {__version__}", *dict.fromkeys(filter(None, models))]
 
 
 def notice(report: Report) -> str:

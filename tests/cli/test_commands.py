@@ -126,6 +126,22 @@ def test_a_node_that_has_grown_is_followed_by_its_short_axis(tmp_path):
     assert (node["change"], node["prior"]["short_axis_mm"]) == ("grown", pytest.approx(9, abs=1.5))
 
 
+def test_the_anatomy_is_written_and_gives_each_nodule_its_lobe(ct_data, tmp_path):
+    inputs = ct_data / "LIDC-IDRI-0001", ct_data / "dicom" / "HCC-TACE-Seg_HCC_015_s103"
+    run(*CADNODE, "analyze", *inputs, "--out", tmp_path, "--anatomy", "--task", "nodules")
+    chest_folder, abdomen_folder = (tmp_path / each.name for each in inputs)
+    listed, lobes = findings(chest_folder), read_volume(chest_folder / "lobes.nii.gz")
+    nodule = listed["findings"][0]
+    assert (nodule["lobe"], lobes.at(nodule["centre_lps_mm"])) == ("LLL", 5)
+    assert set(np.unique(lobes.voxels)) == set(range(6)) and "model anatomy-" in listed["notice"]
+    assert (abdomen_folder / "structures.nii.gz").exists()
+    views = (
+        json.loads((each / "anatomy.json").read_text())["volumes"][0]["in_view"]
+        for each in (chest_folder, abdomen_folder)
+    )
+    assert [each["lungs"] == "whole" for each in views] == [True, False]
+
+
 def test_status_before_any_node_has_run_creates_nothing(tmp_path):
     assert json.loads(run(*CADNODE, "status", "--json", cwd=tmp_path).stdout)["studies"] == []
     assert not list(tmp_path.iterdir())
