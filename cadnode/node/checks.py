@@ -67,12 +67,12 @@ def _database(config: Config) -> str:
 
 
 def _models(config: Config) -> str:
-    tasks = load_tasks(config, organ_mask=False)
+    tasks = load_tasks(config)
     air = Volume(
         np.full((16, 16, 16), AIR_HU, np.int16), Grid.around([0, 0, 0], (16, 16, 16), UPRIGHT)
     )
     for task in tasks:
-        task.analyse(air)
+        task.models.analyse(task.spec.task, task.options, air, anatomy=False)
     return "; ".join(f"{task.spec.task}, {task.description}" for task in tasks)
 
 
