@@ -52,7 +52,8 @@ class LoadedTask:
 def load_tasks(config: Config, *, organ_mask: bool = True) -> list[LoadedTask]:
     dask, device = config.analysis.dask, config.analysis.device
     where = device, config.anatomy.model
-    models: Models = RemoteModels(dask, *where) if dask else LocalModels(*where)
+    seconds = config.analysis.timeout_seconds
+    models: Models = RemoteModels(dask, seconds, *where) if dask else LocalModels(*where)
     tasks = []
     for name, settings in config.enabled_tasks.items():
         spec = get_task(name).SPEC

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -29,10 +31,13 @@ Where = tuple[str, Path | None]
 
 
 class RemoteModels:
-    def __init__(self, settings: Dask, device: str, anatomy_model: Path | None) -> None:
+    def __init__(
+        self, settings: Dask, timeout_seconds: float, device: str, anatomy_model: Path | None
+    ) -> None:
         if not find_spec("distributed"):
             raise CadnodeError("analysis.dask needs Dask; install cadnode with its dask extra.")
         self.settings, self._where = settings, (device, anatomy_model)
+        self._limit_seconds = timeout_seconds + CONNECT_SECONDS
         self._client: Client | None = None
         # Each volume, and each volume's anatomy, as the cluster has them.
         self._volumes: WeakKeyDictionary[Volume, Future[Any]] = WeakKeyDictionary()
@@ -45,7 +50,9 @@ class RemoteModels:
         def submit(client: Client) -> Future[Any]:
             found = self._anatomy(client, volume) if anatomy else None
             voxels = self._volume(client, volume)
-            return client.submit(_detect, self._where, task, options, voxels, found)
+            return client.submit(
+                _within, self._limit_seconds, _detect, self._where, task, options, voxels, found
+            )
 
         detections: Detections = self._done(submit).result()
         return detections
@@ -63,7 +70,9 @@ class RemoteModels:
     def _anatomy(self, client: Client, volume: Volume) -> Future[Any]:
         if volume not in self._anatomies:
             voxels = self._volume(client, volume)
-            self._anatomies[volume] = client.submit(_find_anatomy, self._where, voxels)
+            self._anatomies[volume] = client.submit(
+                _within, self._limit_seconds, _find_anatomy, self._where, voxels
+            )
         return self._anatomies[volume]
 
     def _done(self, submit: Callable[[Client], Future[Any]]) -> Future[Any]:
@@ -120,6 +129,18 @@ class RemoteModels:
 
 # What follows runs on the cluster's workers.
 _models = cache(LocalModels)
+
+
+def _within(seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Dask cannot stop a thread. By now the node has given up on it, and every later study would
+    wait behind it; so the process ends, and its nanny starts another.
+    """
+    timer = threading.Timer(seconds, os._exit, [1])
+    timer.start()
+    try:
+        return function(*arguments)
+    finally:
+        timer.cancel()
 
 
 def _same(volume: Volume) -> Volume:

@@ -17,7 +17,7 @@ import time_machine
 from pydicom import uid
 
 from cadnode.node.demo import free_ports
-from tests.plugins.probe_tasks import HANG_ONCE
+from tests.plugins.probe_tasks import HANG, HANG_ONCE
 from tests.support.nodes import Node
 from tests.support.programs import ENVIRONMENT_BIN, background, wait_for
 from tests.support.scans import series
@@ -277,3 +277,23 @@ def test_dask_outages_delay_a_study_and_never_fail_it(tmp_path, pacs, monkeypatc
             study = node.wait(images)
         assert node.health().ok
     assert study["tasks"]["probe"]["outcome"] == "findings" and len(pacs.of(images)) == 1
+
+
+def test_a_task_that_hangs_on_dask_does_not_block_later_studies(tmp_path, pacs):
+    (port,) = free_ports(1)
+    address, dask = f"tcp://127.0.0.1:{port}", ENVIRONMENT_BIN / "dask"
+    local = ("--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    analysis = {"dask": {"scheduler": address}, "attempts": 1, "timeout_seconds": 5}
+    node = Node(tmp_path, pacs, analysis=analysis)
+    with (
+        background(dask, "scheduler", "--host", address, *local, port=port),
+        background(
+            dask, "worker", address, "--nthreads", 1, "--host", "127.0.0.1", *local
+        ) as nanny,
+        node.running(),
+    ):
+        node.deliver(series())
+        before = psutil.Process(nanny.pid).children()
+        assert node.deliver(series(HANG))["tasks"]["probe"]["outcome"] == "not_analysed"
+        wait_for(lambda: not all(map(is_alive, before)))
+        assert node.deliver(series())["tasks"]["probe"]["outcome"] == "findings"
