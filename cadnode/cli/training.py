@@ -31,8 +31,8 @@ class Method(StrEnum):
 
 
 # These make the shipped models.
-DETECTOR_STEPS = {Task.NODULES: 7000, Task.LYMPH_NODES: 6000}
-REFINER_STEPS, VIEWS_STEPS, OUTLINER_STEPS = 6500, 10_500, 3000
+DETECTOR_STEPS = {Task.NODULES: 7000, Task.LYMPH_NODES: 8000}
+REFINER_STEPS, VIEWS_STEPS, OUTLINER_STEPS = 6500, 13_000, 3500
 PAPER_FOLDS = 3
 SURVEY_STEPS, MEDIASTINUM_STEPS, LOBE_STEPS = 1750, 5500, 3000
 # Bronmans shows his network 100,000 samples, three at a time.
@@ -43,6 +43,14 @@ DataSet = Annotated[
 Steps = Annotated[int | None, typer.Option(min=1, help="By default, as for the shipped model.")]
 Which = Annotated[
     Task | None, typer.Option(help="By default nodules, unless DATA has only lymph node tables.")
+]
+Base = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="MODEL",
+        help="The lymph node model to go on from; or the model that --method adds to, by default "
+        "the shipped one.",
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0)]
 
@@ -97,9 +105,7 @@ def train(
         Method | None, typer.Option(help="Train only this paper's network, and add it to --base.")
     ] = None,
     paper_steps: Annotated[int | None, typer.Option(min=1, help="Steps for --method.")] = None,
-    base: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="By default, the shipped model.")
-    ] = None,
+    base: Base = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
@@ -110,8 +116,6 @@ def train(
     from cadnode.training.nodules.dataset import read_dataset
     from cadnode.training.nodules.train import Recipe, train
 
-    if not method and (base or paper_steps):
-        raise CadnodeError("--base and --paper-steps go with --method.")
     set_up_logging()
     task = _task_for(
         data,
@@ -128,22 +132,20 @@ def train(
         },
         findings={"detector-steps": detector_steps},
     )
+    if not method and (paper_steps or (base and task is not Task.LYMPH_NODES)):
+        raise CadnodeError("--base and --paper-steps go with --method.")
     if task is Task.ANATOMY:
         _train_anatomy(data, out, (survey_steps, mediastinum_steps, lobe_steps), seed, device)
         return
-    detector_steps = detector_steps or DETECTOR_STEPS[task]
     if task is Task.LYMPH_NODES:
         from cadnode.training.lymph_nodes import dataset
         from cadnode.training.lymph_nodes import train as nodes
 
-        steps = (
-            detector_steps,
-            views_steps or VIEWS_STEPS,
-            outliner_steps or OUTLINER_STEPS,
-        )
+        steps = _node_steps(detector_steps, views_steps, outliner_steps)
         taught = dataset.read_dataset(data).split("train")
-        nodes.train(taught, out, nodes.Recipe(*steps, seed), choose_device(device or "auto"))
+        nodes.train(taught, out, nodes.Recipe(*steps, seed, base), choose_device(device or "auto"))
         return
+    detector_steps = detector_steps or DETECTOR_STEPS[task]
     recipe = (
         Recipe(0, 0, seed, method, paper_steps or PAPER_STEPS[method])
         if method
@@ -179,6 +181,8 @@ def evaluate(
     detector_steps: Steps = None,
     refiner_steps: Steps = None,
     views_steps: Steps = None,
+    outliner_steps: Steps = None,
+    base: Base = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
@@ -190,26 +194,23 @@ def evaluate(
     if sum(map(bool, (model, folds, marks))) > 1:
         raise CadnodeError("Give at most one of --model, --folds and --marks.")
     set_up_logging()
-    nodule_options = {
-        "marks": marks,
-        "detector-steps": detector_steps,
-        "refiner-steps": refiner_steps,
-    }
-    node_options = {"views-steps": views_steps}
+    nodule_options = {"marks": marks, "refiner-steps": refiner_steps}
+    node_options = {"views-steps": views_steps, "outliner-steps": outliner_steps, "base": base}
     task = _task_for(
         data,
         task,
         nodules=nodule_options,
         lymph_nodes=node_options,
         anatomy={},
-        findings={"folds": folds},
+        findings={"folds": folds, "detector-steps": detector_steps},
     )
     out.mkdir(parents=True, exist_ok=True)
     if task is Task.ANATOMY:
         _evaluate_anatomy(data, out, model, split, device or "auto")
         return
     if task is Task.LYMPH_NODES:
-        _evaluate_nodes(data, out, model, split, folds, views_steps, seed, device or "auto")
+        steps = (detector_steps, views_steps, outliner_steps)
+        _evaluate_nodes(data, out, model, split, folds, steps, base, seed, device or "auto")
         return
     if marks:
         print(write_scorecard(score_submission(data, marks), out))
@@ -243,32 +244,48 @@ def _evaluate_nodes(
     folder: Path | None,
     split: str,
     folds: int | None,
-    steps: int | None,
+    steps: tuple[int | None, ...],
+    base: Path | None,
     seed: int,
     device: str,
 ) -> None:
     """The paper's experiment where the data set has its candidates, unless a model is named."""
     from cadnode.analysis.lymph_nodes.model import BUNDLED, load_model
     from cadnode.analysis.nn.device import choose_device
+    from cadnode.training.lymph_nodes.cross_validation import cross_validate
     from cadnode.training.lymph_nodes.dataset import read_dataset
     from cadnode.training.lymph_nodes.evaluate import evaluate
     from cadnode.training.lymph_nodes.experiment import Experiment
     from cadnode.training.lymph_nodes.scorecard import write_scorecard
+    from cadnode.training.lymph_nodes.train import Recipe
 
     data, model = read_dataset(root), load_model(folder or BUNDLED)
     collection = [case for case in data.scans if case.region]
+    recipe = Recipe(*_node_steps(*steps), seed, base)
     if collection and not folder and split == "val":
+        if steps[0] or steps[2] or base:
+            raise CadnodeError("The paper's experiment takes only --folds and --views-steps.")
         experiment = Experiment(
-            folds or PAPER_FOLDS, steps or VIEWS_STEPS, seed, choose_device(device)
+            folds or PAPER_FOLDS, recipe.views_steps, seed, choose_device(device)
         )
         figures = {"experiment": experiment.run(collection, model.detector, out)}
-    elif folds or steps:
-        raise CadnodeError(
-            "--folds and --views-steps are for the paper's experiment; see docs/training.md."
-        )
+    elif folds:
+        figures = cross_validate(data, folds, recipe, device, out)
+    elif base or any(steps):
+        raise CadnodeError("--base and the numbers of steps go with --folds.")
     else:
-        figures = evaluate(model, data if split == "all" else data.split(split), device, seed)
+        figures = evaluate(model, data if split == "all" else data.split(split), device, seed, out)
     print(write_scorecard(figures, out))
+
+
+def _node_steps(
+    detector: int | None, views: int | None, outliner: int | None
+) -> tuple[int, int, int]:
+    return (
+        detector or DETECTOR_STEPS[Task.LYMPH_NODES],
+        views or VIEWS_STEPS,
+        outliner or OUTLINER_STEPS,
+    )
 
 
 def _train_anatomy(

@@ -9,9 +9,10 @@ from pydicom import dcmread
 
 from cadnode.imaging.files import read_volume, write_volume
 from cadnode.imaging.phantom import NODES, chest
+from cadnode.imaging.pixels import decode
 from cadnode.node.demo import free_ports
+from cadnode.training.common.series import read_stack
 from tests.support import scans
-from tests.support.collection import NODES_XY, trunk
 from tests.support.nodes import Node
 from tests.support.programs import CADNODE, background, run, storescu, tool, wait_for
 
@@ -105,14 +106,20 @@ def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path):
         assert "past the limit" in findings(tmp_path / "out" / name)["tasks"]["probe"]["reason"]
 
 
-def test_one_task_reports_where_the_other_does_not_apply(tmp_path):
-    write_volume(trunk(0)[0], tmp_path / "belly.nii")
-    tasks = ("--task", "nodules", "--task", "lymph-nodes")
-    run(*CADNODE, "analyze", tmp_path / "belly.nii", "--out", tmp_path, *tasks)
-    listed = findings(tmp_path / "belly")
-    assert [task["outcome"] for task in listed["tasks"].values()] == ["not_analysed", "findings"]
-    assert [each["region"] for each in listed["findings"]] == ["abdomen"] * len(NODES_XY)
-    assert "The mediastinum was not searched" in listed["tasks"]["lymph-nodes"]["reason"]
+def test_the_abdomen_is_searched_for_nodes_only_where_a_site_asks(ct_data, tmp_path):
+    scan = decode(read_stack((ct_data / "dicom/HCC-TACE-Seg_HCC_015_s103").iterdir()))
+    below_the_lungs = np.array([[-300, -300, -230], [300, 300, -165]])
+    write_volume(scan.part(scan.grid.box_around(below_the_lungs)), tmp_path / "belly.nii")
+    (tmp_path / "asked.toml").write_text(
+        '[tasks.lymph-nodes]\nregions = ["mediastinum", "abdomen"]'
+    )
+    command = (*CADNODE, "analyze", "belly.nii", "--task", "nodules", "--task", "lymph-nodes")
+    run(*command, "--out", "usual", cwd=tmp_path, check=False)
+    run(*command, "--out", "asked", "--config", "asked.toml", cwd=tmp_path)
+    usual, asked = (findings(tmp_path / name / "belly")["tasks"] for name in ("usual", "asked"))
+    assert "The mediastinum is not in view" in usual["lymph-nodes"]["reason"]
+    assert [task["outcome"] for task in asked.values()] == ["not_analysed", "none_found"]
+    assert "The mediastinum was not searched" in asked["lymph-nodes"]["reason"]
 
 
 def test_a_node_that_has_grown_is_followed_by_its_short_axis(tmp_path):

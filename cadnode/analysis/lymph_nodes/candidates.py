@@ -22,6 +22,8 @@ class Candidate:
     centre_lps: Floats
     diameter_mm: float
     logit: float
+    # What the anatomy adds to the logit of its score.
+    context: float = 0
 
 
 @dataclass(frozen=True, eq=False)

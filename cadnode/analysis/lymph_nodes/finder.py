@@ -7,19 +7,23 @@ import numpy as np
 from scipy.special import expit
 
 from cadnode.analysis.anatomy.finder import Anatomy
-from cadnode.analysis.anatomy.overview import AERATED_HU
+from cadnode.analysis.anatomy.stations import locate_node
 from cadnode.analysis.lymph_nodes.candidates import (
     CANDIDATES,
     Candidate,
     find_candidates,
     heatmap_of,
 )
+from cadnode.analysis.lymph_nodes.context import (
+    candidates_in,
+    is_no_node,
+)
 from cadnode.analysis.lymph_nodes.model import Model
 from cadnode.analysis.lymph_nodes.outlines import outline
 from cadnode.analysis.lymph_nodes.regions import Regions, find_regions
 from cadnode.analysis.lymph_nodes.slices import axial_slices
-from cadnode.analysis.lymph_nodes.spec import is_enlarged
-from cadnode.analysis.masks import dilated, take_apart
+from cadnode.analysis.lymph_nodes.spec import MEDIASTINUM, SPEC, is_enlarged
+from cadnode.analysis.masks import take_apart
 from cadnode.analysis.nn.device import describe_device
 from cadnode.analysis.nn.fallback import frozen_on, with_fallback
 from cadnode.analysis.nn.random_views import (
@@ -38,12 +42,10 @@ from cadnode.domain.volume import Volume
 MIN_VIEWED_MM = 15
 # With this share of the candidates marked, there may be more nodes than candidates.
 CROWDED = 0.5
-# With this share of its surroundings aerated, a lump is the lung's and no hilar node.
-IN_LUNG = 0.7
 # A candidate gets all its views unless the first few leave it below this share of the least score.
 GLANCE, HOPELESS = 16, 0.25
 UNVALIDATED = (
-    "The lymph node model has not been validated on whole real scans: "
+    "The lymph node model has not been validated against radiologists on whole scans: "
     "it may miss enlarged nodes, and may mark other things."
 )
 CAVEAT = "This does not exclude enlarged lymph nodes."
@@ -75,16 +77,19 @@ class NodeFinder:
         )
 
     def _search(self, volume: Volume, anatomy: Anatomy | None) -> Detections:
-        regions = find_regions(anatomy) if anatomy else None
-        searched = regions.labels if regions else None
-        slices = axial_slices(volume, self.model.settings, searched, self.device)
+        regions = find_regions(anatomy, SPEC.searched(self.options.regions)) if anatomy else None
+        searched, settings = regions.labels if regions else None, self.model.settings
+        slices = axial_slices(volume, settings, searched, self.device)
         heatmap = heatmap_of(self.detector, slices, self.device)
-        candidates = find_candidates(heatmap, self.model.settings, searched)
+        if anatomy and searched:
+            candidates = candidates_in(anatomy, searched, heatmap, settings)
+        else:
+            candidates = find_candidates(heatmap, settings, None)
         threshold = self.model.scoring.threshold
         min_score = self.options.least_score(threshold)
         judged = self._judged(slices, candidates, min(min_score, threshold))
         likely = sorted((j for j in judged if j.score >= min_score), key=lambda j: -j.score)
-        findings = self._findings(volume, slices, likely, regions)
+        findings = self._findings(volume, slices, likely, anatomy, regions)
         findings.sort(
             key=lambda f: importance(f.score, f.measurements.short_axis_mm, threshold), reverse=True
         )
@@ -106,6 +111,7 @@ class NodeFinder:
             tuple(limitations),
             searched,
             caveat=None if self.model.validated else CAVEAT,
+            calibrated=False,
         )
 
     def shows(self, finding: Finding) -> bool:
@@ -118,19 +124,25 @@ class NodeFinder:
         if not candidates or not _can_be_viewed(slices):
             return [Judged(each, float(expit(each.logit))) for each in candidates]
         centres_lps = np.array([each.centre_lps for each in candidates])
-        in_slice, kept = np.array([each.logit for each in candidates]), np.arange(len(candidates))
+        in_slice, context = np.array([(each.logit, each.context) for each in candidates]).T
+        kept = np.arange(len(candidates))
         for views, bar in ((GLANCE, least * HOPELESS), (VIEWS, 0)):
             seen = view_probabilities(
                 self.views, slices, list(centres_lps[kept]), self.device, views
             )
-            scores = self.model.scoring.score(in_slice[kept], mean_logits(seen))
+            scores = self.model.scoring.score(in_slice[kept], mean_logits(seen) + context[kept])
             kept = kept[scores >= bar]
         cubes = map(viewed_cube, centres_lps[kept], fixed_poses(self.views)[seen.argmax(axis=1)])
         surest = (ExtraView("Surest view", cube) for cube in cubes)
         return list(map(Judged, (candidates[i] for i in kept), scores.tolist(), surest))
 
     def _findings(
-        self, volume: Volume, slices: Volume, likely: list[Judged], regions: Regions | None
+        self,
+        volume: Volume,
+        slices: Volume,
+        likely: list[Judged],
+        anatomy: Anatomy | None,
+        regions: Regions | None,
     ) -> list[Finding]:
         """One for each node that is large enough.
 
@@ -144,22 +156,20 @@ class NodeFinder:
             mask = outline(
                 self.outliner, self.model.settings, slices, each.candidate, volume.grid, self.device
             )
-            if not mask or _lies_in_lung(mask, volume) or take_apart(mask, masks) is not None:
+            if not mask or is_no_node(mask, volume, anatomy) or take_apart(mask, masks) is not None:
                 continue
             masks.append(mask)
             measured = measure(mask, volume, by_short_axis=True)
             if is_enlarged(measured.short_axis_mm, self.options.min_size_mm):
                 region = regions.of(measured.centre_lps) if regions else None
-                findings.append(
-                    Finding(each.score, mask, measured, region=region, extra_view=each.extra_view)
+                finding = Finding(
+                    each.score, mask, measured, region=region, extra_view=each.extra_view
                 )
+                if anatomy and region == MEDIASTINUM:
+                    location, side = locate_node(anatomy, mask)
+                    finding = replace(finding, location=location, side=side)
+                findings.append(finding)
         return findings
-
-
-def _lies_in_lung(mask: Volume, ct: Volume) -> bool:
-    near = dilated(np.pad(mask.voxels, 3), 2)
-    around_lps = mask.grid.padded(3).to_lps(np.argwhere(dilated(near, 1) & ~near))
-    return bool(np.mean(ct.nearest(around_lps) < AERATED_HU) > IN_LUNG)
 
 
 def _can_be_viewed(slices: Volume) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit
+from torch.nn import functional
 
 from cadnode.analysis.lymph_nodes.networks import Detector, Outliner, view_classifier
 from cadnode.analysis.lymph_nodes.settings import Settings
@@ -15,15 +16,16 @@ from cadnode.analysis.nn.random_views import ViewClassifier
 from cadnode.domain.volume import Floats
 
 BUNDLED = Path(__file__).parent / "weights"
+STEM = "detector.stem.0.0.weight"
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """The first stage has more say than simulated nodes call for: it knows the most real ones."""
+    """The score ranks marks. It is no probability: too few real nodes were at hand to fit one."""
 
-    detector_weight: float = 0.35
-    bias: float = -1.25
-    threshold: float = 0.5
+    detector_weight: float = 0.5
+    bias: float = -1.0
+    threshold: float = 0.4
 
     def score(self, detector_logits: Floats, views_logits: Floats) -> Floats:
         return np.asarray(expit(views_logits + self.detector_weight * detector_logits + self.bias))
@@ -57,5 +59,8 @@ def load_model(folder: Path) -> Model:
         networks = Detector(), view_classifier(), Outliner()
         settings = contents.settings(Settings)
         model = Model(*networks, scoring, contents.version(scoring, settings), validated, settings)
-        networks_of(model).load_state_dict(contents.tensors)
+        # A detector that had no channels for fat and air is one that ignores them.
+        stem = contents.tensors[STEM]
+        stem = functional.pad(stem, (0, 0, 0, 0, 0, Detector.CHANNELS - stem.shape[1]))
+        networks_of(model).load_state_dict(contents.tensors | {STEM: stem})
     return model

@@ -49,19 +49,28 @@ class SliceNet(nn.Module):
 
 
 class Detector(SliceNet):
-    """Sees one slice from 0 to 255 HU, because radiologists' marks are published in that form."""
+    """Sees one slice.
 
+    Radiologists' marks are published on slices clipped to 0..255 HU. Fat and air therefore have
+    channels of their own, which are blank on those.
+    """
+
+    CHANNELS = 4
     STRIDE = 2
     SIDE_MULTIPLE = 16
 
     def __init__(self) -> None:
-        super().__init__((0, 255), Conv(2, 32, 4, dims=2), (32, 48, 64, 96), [-4.0, 2.7])
+        super().__init__(
+            (0, 255), Conv(self.CHANNELS, 32, 4, dims=2), (32, 48, 64, 96), [-4.0, 2.7]
+        )
 
     def forward(self, hu: Tensor) -> Tensor:
         """(batch, y, x) to (batch, 2, y/2, x/2): a centre's logit, and its log diameter in mm."""
         scaled = self.windowed(hu)
-        # The second channel spreads out the low end, where nodes and the edges of fat lie.
-        return self.maps(torch.stack([scaled, (4 * scaled).tanh()], dim=1))
+        # The second channel spreads out the low end, where nodes lie.
+        tissue = [scaled, (4 * scaled).tanh()]
+        fat, air = (hu / -120).clamp(0, 1), ((hu + 120) / -600).clamp(0, 1)
+        return self.maps(torch.stack([*tissue, fat, air], dim=1))
 
 
 class Outliner(SliceNet):

@@ -1,151 +1,107 @@
-"""Where lymph nodes are looked for: the mediastinum and the abdomen, found from the images."""
+"""Where lymph nodes are looked for: around the airways and vessels that the anatomy names."""
 
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from cadnode.analysis.anatomy.finder import Anatomy
-from cadnode.analysis.anatomy.lungs import LEFT, RIGHT
-from cadnode.analysis.anatomy.overview import SPACING_MM, Overview
-from cadnode.analysis.lymph_nodes.spec import SPEC
-from cadnode.analysis.masks import eroded, open_to_edge
+from cadnode.analysis.anatomy.labels import Structure
+from cadnode.analysis.anatomy.view import Span
+from cadnode.analysis.lymph_nodes.spec import ABDOMEN, MEDIASTINUM, SPEC
+from cadnode.analysis.masks import bounding_box, eroded
 from cadnode.domain.coverage import Coverage, Region
-from cadnode.domain.volume import Floats, Grid, Mask, Volume
+from cadnode.domain.volume import Floats, Grid, Volume
 from cadnode.errors import NotAnalysableError
 
-MEDIASTINUM, ABDOMEN = 1, 2
-REGIONS = dict(zip((MEDIASTINUM, ABDOMEN), SPEC.regions, strict=True))
-# The diaphragm's level is where less lung than this lies in front of the spine.
-DOME_MM2 = 2500
-# From the diaphragm, the abdomen is searched to about the promontory. It counts as whole if it
-# is in view to about the aortic bifurcation.
-ABDOMEN_MM, WHOLE_ABDOMEN_MM = 320, 220
-# This takes in the hila of the lungs and of the kidneys.
-HALF_WIDTH_MM = 70
-# The abdomen's section is an ellipse around the aorta, with the porta hepatis and the root of the
-# mesentery. Beyond it is mostly small bowel, whose loops pass for nodes.
-AORTA_MM, HALF_DEPTH_MM = 55, 75
+# The numbers in the searched mask.
+LABELS = {MEDIASTINUM: 1, ABDOMEN: 2}
+AIRWAYS = (Structure.TRACHEA, Structure.RIGHT_BRONCHUS, Structure.LEFT_BRONCHUS)
+# How far from each structure a node's centre may lie. The bronchi and the pulmonary arteries take
+# in the hila. Beyond the abdomen's reach is mostly small bowel, whose loops pass for nodes.
+REACH_MM: dict[Region, dict[float, tuple[Structure, ...]]] = {
+    MEDIASTINUM: {
+        28: (*AIRWAYS, Structure.AORTA),
+        20: (Structure.PULMONARY_ARTERY, Structure.OESOPHAGUS),
+        12: (Structure.ARCH_BRANCH, Structure.SYSTEMIC_VEIN),
+    },
+    ABDOMEN: {32: (Structure.AORTA, Structure.INFERIOR_VENA_CAVA)},
+}
+ORGANS = (Structure.LIVER, Structure.SPLEEN, Structure.KIDNEY, Structure.BOWEL)
 # What the last slices cut through has no shape to judge it by.
-END_SLICES = 2
-# From the spinal canal to the middle of a vertebral body. Behind it are muscles and kidneys.
-BEHIND_MM = 20
-# Even a thin patient's front wall is thicker.
-WALL_MM = 12
-# A head or a neck has a spine too, but is narrower.
-MIN_TRUNK_WIDTH_MM = 210
-# A sliver of a region at the end of a scan is too little to judge nodes in.
-MIN_HEIGHT_MM = 15
-# How much more bony than its inside the ring around the spinal canal is, at least.
-MIN_RING = 0.15
+END_MM = 5
+# Level with the tips of the lungs lie the thyroid and the muscles of the neck.
+INLET_MM = 20
 
 
 @dataclass(frozen=True, eq=False)
 class Regions:
     labels: Volume
-    # For each slice of the labels: the spinal canal's (y, x) index.
-    canal_yx: Floats
-    # Each region that is in view, and whether all of it is.
-    whole: dict[int, bool]
+    # Those that are in view.
+    spans: dict[Region, Span]
 
     @property
     def coverage(self) -> dict[Region, Coverage]:
-        ml = np.bincount(self.labels.voxels.ravel()) * self.labels.grid.voxel_mm3 / 1000
-        return {REGIONS[n]: Coverage.of(whole, float(ml[n])) for n, whole in self.whole.items()}
+        voxel_ml = self.labels.grid.voxel_mm3 / 1000
+        return {
+            region: Coverage.of(
+                span.whole, float(np.sum(self.labels.voxels == LABELS[region])) * voxel_ml
+            )
+            for region, span in self.spans.items()
+        }
 
     def of(self, point_lps: Floats) -> Region:
         """By its level alone, so that a node which bulges out of a region still has one."""
-        levels = self.labels.voxels.max(axis=(1, 2))
-        searched = np.flatnonzero(levels)
-        z = self.labels.grid.to_index(point_lps)[0]
-        return REGIONS[int(levels[searched[np.abs(searched - z).argmin()]])]
+        z_mm = float(point_lps[2])
+        outside_mm = {r: max(s.low_mm - z_mm, z_mm - s.high_mm) for r, s in self.spans.items()}
+        return min(outside_mm, key=outside_mm.__getitem__)
 
 
-def find_regions(anatomy: Anatomy) -> Regions:
-    overview, lungs = anatomy.overview, anatomy.lungs
-    lung = _lung_on(overview.grid, lungs.labels) if lungs else np.zeros_like(overview.body)
-    canal_yx, has_spine = _spinal_canal(overview)
-    z, y, x = np.ogrid[tuple(slice(n) for n in overview.grid.shape)]
-    forward_mm = (canal_yx[:, :1, None] - y) * SPACING_MM
-    aside = np.abs(x - canal_yx[:, 1:, None]) * SPACING_MM / HALF_WIDTH_MM
-    under_skin = depth_mm(overview.body) > WALL_MM
-    tissue = (
-        overview.imaged & under_skin & (aside < 1) & (forward_mm > BEHIND_MM) & ~eroded(lung, 2)
-    )
-    tissue &= (z >= END_SLICES) & (z < len(lung) - END_SLICES)
+def find_regions(anatomy: Anatomy, wanted: Collection[Region] = SPEC.regions) -> Regions:
+    """Raises NotAnalysableError if none of the wanted regions is in view."""
+    structures = every_other(anatomy.structures)
+    grid, points_lps = structures.grid, structures.grid.points_lps()
+    overview = anatomy.overview
+    allowed = Volume(eroded(overview.imaged, 1), overview.grid).at(points_lps)
+    allowed &= ~np.isin(structures.voxels, ORGANS)
+    z_mm, ends_mm = points_lps[:, :1, :1, 2], overview.grid.corners_lps[:, 2]
+    allowed &= (z_mm > ends_mm.min() + END_MM) & (z_mm < ends_mm.max() - END_MM)
+    if lungs := anatomy.lungs:
+        allowed &= ~eroded(lungs.labels.at(points_lps) > 0, 1)
+        if (chest := anatomy.view.mediastinum) and "top" not in lungs.cut_off:
+            allowed &= z_mm < chest.high_mm - INLET_MM
 
-    in_front = (lung & (forward_mm > 30)).sum(axis=(1, 2)) * SPACING_MM**2 > DOME_MM2
-    dome = int(in_front.argmax()) if in_front.any() else len(lung)
-    labels, whole = np.zeros(lung.shape, np.uint8), {}
-    if lungs and in_front.any():
-        apex = np.flatnonzero(lung.any(axis=(1, 2)))[-1]
-        # The front of the lungs marks the back of the sternum. At the apices they fall short of it.
-        reach_mm = np.where(lung.any(axis=2, keepdims=True), forward_mm, 0).max(1, keepdims=True)
-        inside = forward_mm < np.maximum(ndimage.maximum_filter1d(reach_mm, 9, axis=0), 75)
-        labels[tissue & inside & (z >= dome) & (z <= apex)] = MEDIASTINUM
-        whole[MEDIASTINUM] = dome > 0 and "top" not in lungs.cut_off
-
-    width_mm = overview.body.any(axis=1).sum(axis=1) * SPACING_MM
-    trunk = (has_spine & (width_mm > MIN_TRUNK_WIDTH_MM))[:, None, None]
-    # Without lungs in view nothing says how far down the scan starts, so all of it is searched.
-    lowest = dome - ABDOMEN_MM / SPACING_MM if lungs else 0
-    central = ((forward_mm - AORTA_MM) / HALF_DEPTH_MM) ** 2 < 1 - aside**2
-    below = trunk & (z < dome) & (z >= lowest) & central
-    labels[tissue & overview.body & below] = ABDOMEN
-
-    heights_mm = {r: (labels == r).any(axis=(1, 2)).sum() * SPACING_MM for r in REGIONS}
-    whole[ABDOMEN] = bool(lungs and heights_mm[ABDOMEN] >= WHOLE_ABDOMEN_MM)
-    for region, height_mm in heights_mm.items():
-        if height_mm < MIN_HEIGHT_MM:
-            labels[labels == region] = 0
-            whole.pop(region, None)
-    if not whole:
-        raise NotAnalysableError("Neither the mediastinum nor the abdomen is in view.")
-    return Regions(Volume(labels, overview.grid), canal_yx, whole)
+    labels, spans = np.zeros(grid.shape, np.uint8), {}
+    for region, span in ((MEDIASTINUM, anatomy.view.mediastinum), (ABDOMEN, anatomy.view.abdomen)):
+        if not span or region not in wanted:
+            continue
+        near = [distance_mm(structures, each, mm) < mm for mm, each in REACH_MM[region].items()]
+        inside = allowed & np.any(near, axis=0) & (z_mm >= span.low_mm) & (z_mm < span.high_mm)
+        if inside.any():
+            labels[inside], spans[region] = LABELS[region], span
+    if not spans:
+        names = " nor the ".join(region.name for region in wanted)
+        raise NotAnalysableError(
+            f"Neither the {names} is in view."
+            if len(wanted) > 1
+            else f"The {names} is not in view."
+        )
+    return Regions(Volume(labels, grid).part(bounding_box(labels > 0, 1)), spans)
 
 
-def depth_mm(body: Mask) -> Floats:
-    """How far behind the skin of the front each voxel of an overview lies."""
-    return np.asarray(np.logical_or.accumulate(body, axis=1).cumsum(1, np.int16) * SPACING_MM)
+def every_other(volume: Volume) -> Volume:
+    """Every second voxel along each axis: fine enough for a region, at an eighth of the work."""
+    voxels, grid = volume.voxels[::2, ::2, ::2], volume.grid
+    return Volume(voxels, Grid.of(voxels.shape, 2 * grid.steps_lps, grid.to_lps([0, 0, 0])))
 
 
-def _lung_on(grid: Grid, sides: Volume) -> Mask:
-    """What one lung surrounds is a nodule or a vessel, and no part of a hilum."""
-    lung = ~open_to_edge(sides.voxels != LEFT) | ~open_to_edge(sides.voxels != RIGHT)
-    start = np.rint(grid.to_index(sides.grid.to_lps([0, 0, 0]))).astype(int)
-    return np.pad(lung, np.column_stack([start, grid.shape - start - lung.shape]))
-
-
-def _spinal_canal(overview: Overview) -> tuple[Floats, bool]:
-    """A dark disc in a ring of bone, near the midline. Its track, and whether it was seen."""
-    body = overview.body
-    y, x = np.arange(body.shape[1]), np.arange(body.shape[2])
-    middle_x = np.average(x, weights=body.sum(axis=(0, 1)) + 1e-9)
-    central = slice(*np.clip(np.add(middle_x, (-32, 32)), 0, None).astype(int))
-    rows = body[..., central].sum(axis=2) + 1e-9
-    middle_y = (rows * y).sum(axis=1) / rows.sum(axis=1)
-    # Averaged over a vertebra's height, so that the ring is closed at the discs too.
-    bone = ((overview.hu[..., central] - 100) / 150).clip(0, 1) * body[..., central]
-    bone = ndimage.uniform_filter1d(bone, 11, axis=0)
-    dy, dx = np.mgrid[-8:9, -8:9] * SPACING_MM
-    radius_mm = np.hypot(dy, dx)
-
-    def mean_in(area: Mask) -> Floats:
-        kernel = (area / area.sum()).astype(np.float32)[None, ::-1, ::-1]
-        return np.asarray(signal.fftconvolve(bone, kernel, "same", axes=(1, 2)))
-
-    # Its weakest side counts: the gap between a bright aorta and the spine is open at the sides.
-    band, turn = (radius_mm > 8) & (radius_mm < 19), np.arctan2(dy, dx) / (np.pi / 2)
-    sides = [mean_in(band & (np.rint(turn) % 4 == side)) for side in range(4)]
-    ring = (np.min(sides, axis=0) + np.mean(sides, axis=0)) / 2 - 1.5 * mean_in(radius_mm < 6)
-    ring[y < middle_y[:, None] - 12] = 0
-    flat = ring.reshape(len(ring), -1)
-    track = np.column_stack(np.unravel_index(flat.argmax(axis=1), ring.shape[1:])).astype(float)
-    track[:, 1] += central.start
-    clear = ndimage.median_filter(flat.max(axis=1), 21, mode="reflect") > MIN_RING
-    if clear.mean() < 0.3:
-        # A field of view that leaves the spine out is searched to its back edge.
-        return np.tile([len(y), middle_x], (len(body), 1)), False
-    track = ndimage.median_filter(track[clear], (21, 1), mode="reflect")
-    z = np.arange(len(body))
-    return np.column_stack([np.interp(z, z[clear], axis) for axis in track.T]), True
+def distance_mm(structures: Volume, wanted: Sequence[Structure], reach_mm: float) -> Floats:
+    """From the nearest of these structures. Beyond the reach, it may be given as infinite."""
+    mask, spacing_mm = np.isin(structures.voxels, wanted), structures.grid.spacing_mm
+    distances_mm = np.full(mask.shape, np.inf, np.float32)
+    if mask.any():
+        box = bounding_box(mask, math.ceil(reach_mm / spacing_mm.min()))
+        distances_mm[box] = ndimage.distance_transform_edt(~mask[box], spacing_mm)
+    return distances_mm

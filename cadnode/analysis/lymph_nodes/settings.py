@@ -12,6 +12,8 @@ class Settings:
     # more than a thin slice's noise.
     slice_mm: float = 2.2
     min_peak_logit: float = -7.0
+    # How much the logit of the anatomy's node class counts in a score.
+    anatomy_weight: float = 0
     # The outliner sees a node at this size, within the limits below.
     pixels_across: float = 19
     finest_outline_mm: float = 0.65

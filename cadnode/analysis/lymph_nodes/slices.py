@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from cadnode.analysis.lymph_nodes.networks import Detector
 from cadnode.analysis.lymph_nodes.settings import Settings
 from cadnode.analysis.masks import bounding_box
 from cadnode.analysis.nn.sampling import resample
@@ -27,7 +28,9 @@ def axial_slices(
     low, high = source.corners_lps.min(axis=0), source.corners_lps.max(axis=0)
     if searched:
         corners_lps = searched.grid.part(bounding_box(searched.voxels > 0, 0)).corners_lps
-        low = np.maximum(low, corners_lps.min(axis=0) - CONTEXT_MM)
+        # In whole blocks, so that how a place is seen does not depend on what else is searched.
+        block_mm = np.array([*2 * [Detector.SIDE_MULTIPLE * settings.pixel_mm], averaged * step_mm])
+        low += (corners_lps.min(axis=0) - CONTEXT_MM - low).clip(min=0) // block_mm * block_mm
         high = np.minimum(high, corners_lps.max(axis=0) + CONTEXT_MM)
     first_z = source.affine[2, 3]
     low[2] = first_z + (np.floor((low[2] - first_z) / step_mm + 0.501) - 0.5) * step_mm

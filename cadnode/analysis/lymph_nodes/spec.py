@@ -8,6 +8,8 @@ from cadnode.domain.terms import Term
 
 # RECIST 1.1: a node is enlarged from this short axis on, and a measurable target from 15 mm.
 ENLARGED_MM = 10.0
+MEDIASTINUM = Region("mediastinum", Term("72410000", "SCT", "Mediastinum"), "CHEST")
+ABDOMEN = Region("abdomen", Term("818981001", "SCT", "Abdomen"), "ABDOMEN", opt_in=True)
 SPEC = TaskSpec(
     task="lymph-nodes",
     title="Enlarged lymph nodes",
@@ -26,11 +28,8 @@ SPEC = TaskSpec(
     growth=GrowthRule("short_axis_mm", 0.2, 2.0),
     # Soft tissue shows best with these, however thin the slices.
     prefers=(SeriesTrait.SOFT_KERNEL, SeriesTrait.CONTRAST),
-    opt_in=True,
-    regions=(
-        Region("mediastinum", Term("72410000", "SCT", "Mediastinum"), "CHEST"),
-        Region("abdomen", Term("818981001", "SCT", "Abdomen"), "ABDOMEN"),
-    ),
+    yields_to=("nodules",),
+    regions=(MEDIASTINUM, ABDOMEN),
 )
 
 

@@ -1,7 +1,7 @@
 """The lymph node tables of a data set on disk. docs/training.md describes the layout."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -12,8 +12,19 @@ from PIL import Image
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 from cadnode.errors import CadnodeError
 from cadnode.imaging.files import read_ct, read_volume
+from cadnode.imaging.frames import read_headers
+from cadnode.imaging.identity import text
+from cadnode.imaging.pixels import decode
+from cadnode.training.common.series import read_stack
 from cadnode.training.common.splits import check_splits
-from cadnode.training.common.tables import Row, by_series, point_of, read_table, scan_path
+from cadnode.training.common.tables import (
+    Row,
+    by_series,
+    listed_splits,
+    point_of,
+    read_table,
+    scan_path,
+)
 
 # Nodes that a model saw in pictures of public scans, by series UID or by a slice's file name.
 # They apply wherever those images turn up.
@@ -85,6 +96,8 @@ class Case:
         return [node for node in self.nodes if node.axes_lps is not None]
 
     def read_hu(self) -> Volume:
+        if self.image.is_dir():
+            return decode(read_stack(path for path in self.image.iterdir() if path.is_file()))
         if not self.spacing_mm:
             return read_ct(self.image)
         with Image.open(self.image) as picture:
@@ -129,6 +142,11 @@ def read_dataset(root: Path) -> DataSet:
     scans = dict(
         [*read_table(root / "scans.csv", scan), *read_table(root / "node_scans.csv", scan)]
     )
+    splits = listed_splits(root)
+    for folder, uid, patient in _dicom_folders(root):
+        if uid not in scans and (uid in nodes or folder.name in splits):
+            split = splits.get(folder.name, "train")
+            scans[uid] = Case(folder, patient, split, tuple(nodes.get(uid, ())))
     slices = _merged(read_table(root / "node_slices.csv", _measured(root / "node_slices")))
     data = DataSet(
         list(scans.values()),
@@ -139,6 +157,18 @@ def read_dataset(root: Path) -> DataSet:
         raise CadnodeError(f"{root} has no scans or slices; make a data set with `cadnode import`.")
     check_splits((case.patient, case.split) for case in (*data.scans, *data.slices))
     return data
+
+
+def _dicom_folders(root: Path) -> Iterator[tuple[Path, str, str]]:
+    """Each folder of one series, with its series UID and its patient."""
+    for folder in sorted([*root.glob("chests/*/"), *root.glob("dicom/*/")]):
+        headers = (each for path in sorted(folder.iterdir()) for each in read_headers([path])[0])
+        if header := next(headers, None):
+            yield (
+                folder,
+                text(header, "SeriesInstanceUID"),
+                text(header, "PatientID") or folder.name,
+            )
 
 
 def _measured(folder: Path) -> Callable[[Row], Case]:

@@ -13,19 +13,22 @@ from cadnode.analysis.lymph_nodes.networks import Detector
 from cadnode.analysis.nn.device import training_precision
 from cadnode.domain.volume import UPRIGHT, Floats, Grid, Volume
 from cadnode.training.lymph_nodes.augmentation import augment
-from cadnode.training.lymph_nodes.cache import CachedCase, is_example
+from cadnode.training.lymph_nodes.cache import CachedCase
 from cadnode.training.lymph_nodes.dataset import Node
 from cadnode.training.lymph_nodes.examples import FAT_HU, Examples, add_neighbours, ellipse_radius
 from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert
+from cadnode.training.lymph_nodes.swelling import Swelling, draw_swelling
 
 BATCH, SIDE = 12, 128
-FROM_SLICES = 0.42
+FROM_SLICES, ANYWHERE = 0.36, 0.1
 # Each patch's worst background pixels carry the loss, which mines oesophagus, veins and bowel.
 WORST = 12
 # In a slice with one marked node, what looks like another often is one.
 UNMARKED_WEIGHT = 0.7
-# A darker node hardly shows in the window, and would teach that plain fat may be one.
-VISIBLE_HU = 12
+# So many patches of scans are clipped as the slices are.
+CLIPPED_SHARE = 0.1
+# By whether a patch is clipped. A darker node would teach that plain fat may be one.
+VISIBLE_HU = {False: -10, True: 12}
 SHAMS = (Kind.SMALL, Kind.SMALL, Kind.VESSEL, Kind.FAT)
 
 
@@ -60,13 +63,15 @@ class DetectorObjective:
 
 def draw_patch(examples: Examples, rng: Generator) -> Patch:
     from_slice = bool(examples.slices) and rng.random() < FROM_SLICES
-    cached, centre_lps = _place(examples, from_slice, rng)
-    hu, source_lps, scale = _cut(cached, centre_lps, rng)
+    cached, centre_lps, swelling = _place(examples, from_slice, rng)
+    hu, source_lps, scale = _cut(cached, centre_lps, swelling, rng)
     if from_slice:
         hu.voxels[hu.voxels < 1] = FAT_HU
     simulated = _simulate(cached, hu, source_lps, from_slice, rng)
+    clipped = from_slice or rng.random() < CLIPPED_SHARE
+    pixels = augment(hu.voxels[0], rng).clip(0 if clipped else None, 255)
     # A slice that was clipped before it was resampled has softer edges.
-    pixels = ndimage.gaussian_filter(augment(hu.voxels[0], rng).clip(0, 255), rng.uniform(0, 0.55))
+    pixels = ndimage.gaussian_filter(pixels, rng.uniform(0, 0.55))
 
     coarse_lps = source_lps[::2, ::2] / 2 + source_lps[1::2, 1::2] / 2
     shape = coarse_lps.shape[:2]
@@ -75,15 +80,16 @@ def draw_patch(examples: Examples, rng: Generator) -> Patch:
     def teach(radius: Floats, diameter_mm: float, weight: float) -> None:
         background[radius < 1 + 4 / diameter_mm] = 0
         core = (0.6 - radius).clip(0)
-        if weight and core.any() and pixels[::2, ::2][radius < 0.9].mean() > VISIBLE_HU:
+        if weight and core.any() and pixels[::2, ::2][radius < 0.9].mean() > VISIBLE_HU[clipped]:
             node_weight[...] += weight * core / core.sum()
             log_diameter[core > 0] = np.log(diameter_mm)
 
     for node in cached.case.nodes:
         # The slices of a scan that hold only a node's cap are left out.
         central = abs(node.centre_lps[2] - source_lps[0, 0, 2]) < max(node.short_mm / 3, 2.6)
-        weight = central * is_example(node) * min(node.short_mm / 10, 1) ** 3
-        teach(ellipse_radius(node, coarse_lps), node.diameter_mm / scale, weight)
+        factor = swelling.factor if swelling and node.holds(swelling.centre_lps) else 1
+        weight = central * (node in cached.examples) * min(factor * node.short_mm / 10, 1) ** 3
+        teach(ellipse_radius(node, coarse_lps), factor * node.diameter_mm / scale, weight)
         if from_slice:
             near = np.linalg.norm(coarse_lps - node.centre_lps, axis=-1) < 40
             background[near] = np.minimum(background[near], UNMARKED_WEIGHT)
@@ -94,28 +100,33 @@ def draw_patch(examples: Examples, rng: Generator) -> Patch:
     return Patch(pixels, node_weight, background, log_diameter)
 
 
-def _place(examples: Examples, from_slice: bool, rng: Generator) -> tuple[CachedCase, Floats]:
+def _place(
+    examples: Examples, from_slice: bool, rng: Generator
+) -> tuple[CachedCase, Floats, Swelling | None]:
     cached, chance = examples.slice(rng) if from_slice else examples.scan(rng), rng.random()
-    if chance < 0.16:
+    swelling = None
+    if chance < ANYWHERE:
         # Anywhere in the body, for what is searched without regions.
         hu = cached.hu
         points_lps = hu.grid.to_lps(rng.uniform(0, 1, (60, 3)) * (np.array(hu.grid.shape) - 1))
-        return cached, points_lps[np.argmax(hu.nearest(points_lps) > 20)]
+        return cached, points_lps[np.argmax(hu.nearest(points_lps) > 20)], None
     if from_slice:
         centre_lps = cached.case.measured[rng.integers(len(cached.case.measured))].centre_lps
-    elif chance < 0.16 + 0.6 * examples.real_share:
+    elif chance < ANYWHERE + 0.6 * examples.real_share:
         cached, node = examples.scan_node(rng)
         centre_lps = node.centre_lps + rng.normal(0, (0, 0, node.short_mm / 6))
-    elif chance > 0.8:
-        regions = cached.regions
+        swelling = draw_swelling(node, rng)
+    elif chance > 0.75 and (regions := cached.regions):
         points_lps = regions.grid.to_lps(rng.uniform(0, 1, (200, 3)) * regions.grid.shape)
         centre_lps = points_lps[np.argmax(regions.at(points_lps) > 0)]
     else:
         centre_lps = rng.choice(cached.sites_lps)
-    return cached, centre_lps + rng.normal(0, 15, 3).clip(-40, 40) * (1, 1, 0)
+    return cached, centre_lps + rng.normal(0, 15, 3).clip(-40, 40) * (1, 1, 0), swelling
 
 
-def _cut(cached: CachedCase, centre_lps: Floats, rng: Generator) -> tuple[Volume, Floats, float]:
+def _cut(
+    cached: CachedCase, centre_lps: Floats, swelling: Swelling | None, rng: Generator
+) -> tuple[Volume, Floats, float]:
     """A turned, stretched and bent patch on a grid of its own; its pixels' sources; its scale."""
     source = cached.hu
     z, *centre_yx = source.grid.to_index(centre_lps)
@@ -131,6 +142,9 @@ def _cut(cached: CachedCase, centre_lps: Floats, rng: Generator) -> tuple[Volume
         torch.from_numpy(rng.normal(0, 2, (1, 2, 6, 6))), size=SIDE, mode="bicubic"
     )
     yx = offsets @ (turn * stretch).T + centre_yx + bend[0].permute(1, 2, 0).numpy()
+    if swelling:
+        node_yx, pixel_mm = source.grid.to_index(swelling.centre_lps)[1:], source.grid.spacing_mm[1]
+        yx = node_yx + swelling.source_offsets((yx - node_yx) * pixel_mm) / pixel_mm
     pixels = ndimage.map_coordinates(plane, np.moveaxis(yx, -1, 0), order=1, cval=plane.min())
     slice_mm = source.grid.spacing_mm[0] * (1 + thick)
     grid = Grid.of((1, SIDE, SIDE), UPRIGHT * [slice_mm, 1, 1], np.zeros(3))

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
+from cadnode.analysis.lymph_nodes.spec import ENLARGED_MM
 from cadnode.domain.volume import Floats, Volume
 from cadnode.errors import CadnodeError
 from cadnode.training.common.hard_negatives import draw_index
 from cadnode.training.lymph_nodes.cache import CachedCase
-from cadnode.training.lymph_nodes.dataset import Label, Node
+from cadnode.training.lymph_nodes.dataset import Node
 from cadnode.training.lymph_nodes.simulation import (
     Kind,
     Lump,
@@ -46,8 +47,7 @@ class Examples:
     @cached_property
     def real_share(self) -> float:
         """How much of the 3D teaching real nodes carry: little while there are only a few."""
-        weight = sum(1 if n.label is Label.RADIOLOGIST else 3 for _, n in self.scan_nodes)
-        return 0.8 * weight / (weight + 150)
+        return 0.8 * len(self.scan_nodes) / (len(self.scan_nodes) + 90)
 
     def scan(self, rng: Generator) -> CachedCase:
         return self.scans[draw_index(self._scan_weights, rng)]
@@ -56,7 +56,7 @@ class Examples:
         return self.slices[draw_index(self._slice_weights, rng)]
 
     def scan_node(self, rng: Generator) -> tuple[CachedCase, Node]:
-        return self.scan_nodes[rng.integers(len(self.scan_nodes))]
+        return self.scan_nodes[draw_index(self._node_weights, rng)]
 
     def simulated(
         self,
@@ -85,12 +85,18 @@ class Examples:
         return _by_patient(self.scans) * [len(cached.sites_lps) > 0 for cached in self.scans]
 
     @cached_property
+    def _node_weights(self) -> Floats:
+        """A node that needs no enlarging is the better example."""
+        sizes = np.array([min(node.short_mm / ENLARGED_MM, 1) for _, node in self.scan_nodes])
+        return np.asarray(_by_patient([cached for cached, _ in self.scan_nodes]) * sizes)
+
+    @cached_property
     def _slice_weights(self) -> Floats:
         return _by_patient(self.slices)
 
 
 def _by_patient(cases: list[CachedCase]) -> Floats:
-    """A patient with many scans counts for more than one, but not for all of them."""
+    """A patient with many scans or nodes counts for more than one, but not for all of them."""
     counts = Counter(cached.case.patient for cached in cases)
     return np.array([counts[cached.case.patient] ** -0.5 for cached in cases])
 

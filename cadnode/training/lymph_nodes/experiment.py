@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from scipy import stats
 
+from cadnode.analysis.anatomy.finder import load_anatomy
 from cadnode.analysis.lymph_nodes.candidates import heatmap_of
 from cadnode.analysis.lymph_nodes.networks import Detector, view_classifier
 from cadnode.analysis.lymph_nodes.slices import axial_slices
@@ -47,7 +48,7 @@ class Experiment:
         """For each region, its curves and figures. An interrupted run goes on from `out`/work."""
         facts = {"folds": self.folds, "steps": self.steps, "seed": self.seed, "scans": len(cases)}
         work = work_folder(out, facts)
-        cached = cache_cases(list(cases), work / "cases")
+        cached = cache_cases(list(cases), work / "cases", load_anatomy(device=str(self.device)))
         regions = {
             name: [each for each in cached if each.case.region == name]
             for name in sorted({each.case.region for each in cached})

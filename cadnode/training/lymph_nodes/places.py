@@ -11,8 +11,9 @@ from cadnode.domain.volume import Floats, Volume
 from cadnode.training.common.hard_negatives import HardNegatives, draw_index
 from cadnode.training.lymph_nodes.examples import Examples, surroundings
 from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert, matted_with
+from cadnode.training.lymph_nodes.swelling import Swelling, draw_swelling
 
-SHAM_SHARE = 0.22
+SHAM_SHARE = 0.15
 # Real nodes merge into chains and masses, which must not be taken for tubes or bowel.
 MATTED_SHARE = 0.3
 SHAMS = (Kind.TUBE, Kind.TUBE, Kind.TUBE, Kind.VESSEL, Kind.SMALL, Kind.FAT)
@@ -56,15 +57,21 @@ class Places:
     def _mined(self, row: int, rng: Generator) -> Place:
         number, centre_lps, _, _ = self.hard_negatives.places[row]
         hu = surroundings(self.examples.scans[number], centre_lps, REACH_MM, rng)
-        if self.simulate and rng.random() < 0.3:
+        if self.simulate and rng.random() < 0.15:
             insert(hu, draw_lump(Kind.SMALL, centre_lps + rng.normal(0, 12, 3), rng))
+        elif self.simulate and rng.random() < 0.15:
+            # Or the warp's blur would give away the nodes.
+            hu = Swelling(centre_lps, rng.uniform(4, 7), rng.uniform(1.1, 1.6)).applied_to(hu)
         return hu, centre_lps
 
     def _node(self, step: int, rng: Generator) -> Place:
         if self.simulate and rng.random() > self.examples.real_share:
             return self._simulated(step, rng, sham=False)
         cached, node = self.examples.scan_node(rng)
-        return surroundings(cached, node.centre_lps, REACH_MM, rng), node.centre_lps
+        hu = surroundings(cached, node.centre_lps, REACH_MM, rng)
+        if self.simulate and (swelling := draw_swelling(node, rng)).factor > 1:
+            hu = swelling.applied_to(hu)
+        return hu, node.centre_lps
 
     def _simulated(self, step: int, rng: Generator, *, sham: bool) -> Place:
         first = int(step * (NEW_SHAMS if sham else NEW_NODES))

@@ -3,43 +3,48 @@
 import numpy as np
 from scipy import ndimage
 
-from cadnode.analysis.anatomy.overview import SPACING_MM
-from cadnode.analysis.lymph_nodes.regions import ABDOMEN, MEDIASTINUM, Regions, depth_mm
+from cadnode.analysis.anatomy.finder import Anatomy
+from cadnode.analysis.anatomy.labels import Structure
+from cadnode.analysis.lymph_nodes.regions import AIRWAYS, LABELS, Regions, distance_mm
+from cadnode.analysis.lymph_nodes.spec import ABDOMEN, MEDIASTINUM
 from cadnode.analysis.nn.sampling import resample
 from cadnode.domain.volume import Floats, Volume
 from cadnode.training.lymph_nodes.dataset import Node
 
 SITES = 4000
+# The abdomen has far more fat than the mediastinum.
+ABDOMEN_WEIGHT = 0.1
 
 
-def sites_in_scan(slices: Volume, regions: Regions) -> Floats:
-    """Points drawn from around the airways and the great vessels, and around the aorta."""
-    labels, grid = regions.labels.voxels, regions.labels.grid
-    hu = resample(slices, grid).numpy()
-    z, y, x = np.ogrid[tuple(slice(n) for n in grid.shape)]
-    forward_mm = (regions.canal_yx[:, :1, None] - y) * SPACING_MM
-    aside_mm = (x - regions.canal_yx[:, 1:, None]) * SPACING_MM
+def sites_in_scan(slices: Volume, anatomy: Anatomy, regions: Regions) -> Floats:
+    """Points drawn from around the airways, the hila and the great vessels."""
+    structures = anatomy.structures.part(
+        anatomy.structures.grid.box_around(regions.labels.grid.corners_lps)
+    )
+    grid, hu = structures.grid, resample(slices, structures.grid).numpy()
+    points_lps = grid.points_lps()
+
+    def near(spread_mm: float, *wanted: Structure) -> Floats:
+        away_mm = distance_mm(structures, wanted, 3 * spread_mm)
+        return np.asarray(np.exp(-((away_mm / spread_mm) ** 2) / 2))
+
+    # Most enlarged nodes lie within a few centimetres of the carina.
+    stations: Floats = np.ones(grid.shape)
+    if (carina_lps := anatomy.view.carina_lps) is not None:
+        stations = 0.06 + np.exp(-(((points_lps[..., 2] - carina_lps[2] - 5) / 35) ** 2) / 2)
+    by_airway = near(11, *AIRWAYS)
+    by_vessel = near(8, Structure.AORTA, Structure.INFERIOR_VENA_CAVA, Structure.PULMONARY_ARTERY)
+    by_hilum = near(4, Structure.PULMONARY_ARTERY) * near(14, *AIRWAYS[1:])
+    # Where tissue meets air it passes for fat. Of such places, only the hila have many nodes.
     by_air = ndimage.minimum_filter(hu, 3) < -300
-    deep = ndimage.minimum_filter(hu, (1, 11, 11)) > -300
-    by_tissue = ndimage.maximum_filter(hu, (1, 5, 5)) > 30
-    from_end_mm = np.minimum(z, len(hu) - 1 - z) * SPACING_MM
-    fat = (hu > -160) & (hu < -20) & (forward_mm > 32) & (from_end_mm >= 10)
-    # There is more room under the skin than anywhere else, but no node of these regions.
-    fat &= (depth_mm(hu > -300) > 32) & (np.abs(aside_mm) < 55)
-
-    def bell(values: np.ndarray, middle: float, spread: float) -> Floats:
-        return np.asarray(np.exp(-(((values - middle) / spread) ** 2) / 2))
-
-    chest = np.flatnonzero((labels == MEDIASTINUM).any(axis=(1, 2)))
-    below_apex_mm = (chest.max(initial=0) - z) * SPACING_MM
-    stations = bell(below_apex_mm, 80, 38) + 0.03 if regions.whole.get(MEDIASTINUM) else 0.05
-    # Where tissue meets air it passes for fat. Nodes there stand for hilar and tracheal ones.
-    in_chest = np.where(by_air, 0.22 * bell(below_apex_mm, 95, 25), stations)
-    in_chest = in_chest * bell(forward_mm, 66, 21) * bell(aside_mm, 0, 28)
-    in_abdomen = bell(forward_mm, 56, 15) * bell(aside_mm, 5, 20) * 0.6
-    in_abdomen = in_abdomen + 0.12 * bell(forward_mm, 85, 22) * bell(aside_mm, 0, 26)
-    weights = np.select([labels == MEDIASTINUM, labels == ABDOMEN], [in_chest, in_abdomen * deep])
-    return _drawn(Volume(weights * fat * np.where(by_tissue, 1, 0.3), grid))
+    in_chest = np.where(by_air, 0.1 * by_airway + 0.5 * by_hilum, by_airway + 0.2 * by_vessel)
+    labels = regions.labels.at(points_lps)
+    weights = np.select(
+        [labels == LABELS[MEDIASTINUM], labels == LABELS[ABDOMEN]],
+        [in_chest * stations, ABDOMEN_WEIGHT * by_vessel * ~by_air],
+    )
+    fat = (hu > -160) & (hu < -10) & np.isin(structures.voxels, (Structure.NONE, Structure.NODE))
+    return _drawn(Volume(weights * fat, grid))
 
 
 def sites_in_slice(picture: Volume, nodes: tuple[Node, ...]) -> Floats:

@@ -79,12 +79,12 @@ def slice_table(seen: Sequence[Seen]) -> Table:
     return table | {"short axis: within 2 mm": mean_of(np.abs(errors_mm) <= 2)}
 
 
-def see_slabs(low_threshold_finder: NodeFinder, cases: Sequence[Case]) -> list[dict[str, Any]]:
+def see_slabs(finder: NodeFinder, cases: Sequence[Case]) -> list[dict[str, Any]]:
     """For each mark, what the whole pipeline says at its place, however faintly."""
     rows = []
     for case in cases:
-        detections = low_threshold_finder.analyse(case.read_hu(), None)
-        shown = [finding for finding in detections.findings if low_threshold_finder.shows(finding)]
+        detections = finder.analyse(case.read_hu(), None)
+        shown = [finding for finding in detections.findings if finder.shows(finding)]
         for node in case.nodes:
             on_it = [f for f in detections.findings if node.holds(f.measurements.centre_lps)]
             best = max(on_it, key=lambda finding: finding.score, default=None)

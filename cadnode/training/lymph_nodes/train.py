@@ -4,14 +4,15 @@ import logging
 import math
 import shutil
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from cadnode.analysis.lymph_nodes.model import Model, save_model
+from cadnode.analysis.anatomy.finder import load_anatomy
+from cadnode.analysis.lymph_nodes.model import Model, load_model, save_model
 from cadnode.analysis.lymph_nodes.networks import Detector, Outliner, view_classifier
-from cadnode.analysis.nn.random_views import ViewClassifier
 from cadnode.errors import CadnodeError
 from cadnode.training.common.fit import Schedule, fit, work_folder
 from cadnode.training.common.hard_negatives import HardNegatives
@@ -25,9 +26,11 @@ from cadnode.training.lymph_nodes.places import Places
 from cadnode.training.lymph_nodes.views import LEARNING_RATE, ViewsObjective
 
 log = logging.getLogger(__name__)
-# False marks are mined at this share of the detector's training, before it knows its scans by
+# Hard negatives are mined at this share of the detector's training, before it knows its scans by
 # heart.
 SCOUT = 0.2
+# Networks that go on from an earlier model take steps of this share of the usual size.
+FROM_BASE = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,20 +39,30 @@ class Recipe:
     views_steps: int
     outliner_steps: int
     seed: int
+    # The model folder to go on from. Without one, the networks start from chance.
+    base: Path | None = None
+
+    def first_model(self) -> Model:
+        if self.base:
+            return load_model(self.base)
+        torch.manual_seed(self.seed)
+        return Model(Detector(), view_classifier(), Outliner())
+
+    def schedule(self, steps: int, learning_rate: float = Schedule.learning_rate) -> Schedule:
+        return Schedule(steps, self.seed, learning_rate * (FROM_BASE if self.base else 1))
 
 
 def train(data: DataSet, out: Path, recipe: Recipe, device: torch.device) -> None:
     """Learns from all the given cases. An interrupted run goes on from `out`/work."""
     facts = facts_of(recipe, data)
-    work = work_folder(out, facts)
-    examples = Examples(*(cache_cases(each, work / "cases") for each in (data.scans, data.slices)))
+    work, anatomy = work_folder(out, facts), load_anatomy(device=str(device))
+    examples = Examples(
+        *(cache_cases(each, work / "cases", anatomy) for each in (data.scans, data.slices))
+    )
     if not any(len(cached.sites_lps) for cached in examples.scans):
         shutil.rmtree(work)
         raise CadnodeError("Training needs a scan of the chest or abdomen in the train split.")
-    views = train_views(examples, work, recipe, device)
-    detector = train_detector(examples, work, recipe, device)
-    outliner = train_outliner(examples, work, recipe, device)
-    save_model(Model(detector, views, outliner, settings=SETTINGS), out, facts)
+    save_model(train_networks(examples, work, recipe, device), out, facts)
     shutil.rmtree(work)
     log.info("The model is in %s.", out)
 
@@ -57,49 +70,41 @@ def train(data: DataSet, out: Path, recipe: Recipe, device: torch.device) -> Non
 def facts_of(recipe: Recipe, data: DataSet) -> dict[str, Any]:
     return {
         **asdict(recipe),
+        "base": recipe.base and recipe.first_model().version,
         "patients": len({case.patient for case in (*data.scans, *data.slices)}),
         "scans": len(data.scans),
         "slices": len(data.slices),
     }
 
 
-def train_detector(
-    examples: Examples,
-    work: Path,
-    recipe: Recipe,
-    device: torch.device,
-    pause_at: int | None = None,
-) -> Detector:
-    torch.manual_seed(recipe.seed)
-    objective, schedule = (
+def train_networks(examples: Examples, work: Path, recipe: Recipe, device: torch.device) -> Model:
+    first = recipe.first_model()
+    train_detector = partial(
+        fit,
+        first.detector,
         DetectorObjective(examples, device),
-        Schedule(recipe.detector_steps, recipe.seed),
+        recipe.schedule(recipe.detector_steps),
+        work / "detector.pt",
+        device,
     )
-    return fit(Detector(), objective, schedule, work / "detector.pt", device, pause_at)
-
-
-def train_views(
-    examples: Examples, work: Path, recipe: Recipe, device: torch.device
-) -> ViewClassifier:
-    def scouted() -> HardNegatives:
-        pause_at = math.ceil(SCOUT * recipe.detector_steps)
-        return mine(train_detector(examples, work, recipe, device, pause_at), examples, device)
-
-    negatives = HardNegatives.kept_in(work, scouted)
-    objective = ViewsObjective(Places(examples, negatives, recipe.seed), device)
-    torch.manual_seed(recipe.seed)
-    schedule = Schedule(recipe.views_steps, recipe.seed, LEARNING_RATE)
-    return fit(
-        view_classifier(), objective, schedule, work / "views.pt", device, hard_negatives=negatives
+    pause_at = math.ceil(SCOUT * recipe.detector_steps)
+    negatives = HardNegatives.kept_in(
+        work, lambda: mine(train_detector(pause_at), examples, device)
     )
-
-
-def train_outliner(
-    examples: Examples, work: Path, recipe: Recipe, device: torch.device
-) -> Outliner:
-    torch.manual_seed(recipe.seed)
-    objective, schedule = (
+    detector = train_detector()
+    views = fit(
+        first.views,
+        ViewsObjective(Places(examples, negatives, recipe.seed), device),
+        recipe.schedule(recipe.views_steps, LEARNING_RATE),
+        work / "views.pt",
+        device,
+        hard_negatives=negatives,
+    )
+    outliner = fit(
+        first.outliner,
         OutlinerObjective(examples, device),
-        Schedule(recipe.outliner_steps, recipe.seed),
+        recipe.schedule(recipe.outliner_steps),
+        work / "outliner.pt",
+        device,
     )
-    return fit(Outliner(), objective, schedule, work / "outliner.pt", device)
+    return Model(detector, views, outliner, settings=SETTINGS)

@@ -11,17 +11,17 @@ import torch
 from cadnode.analysis.lymph_nodes import task
 from cadnode.analysis.lymph_nodes.candidates import Heatmap, find_candidates
 from cadnode.analysis.lymph_nodes.finder import CAVEAT, UNVALIDATED
-from cadnode.analysis.lymph_nodes.model import BUNDLED
+from cadnode.analysis.lymph_nodes.model import BUNDLED, Scoring
 from cadnode.analysis.lymph_nodes.settings import Settings
+from cadnode.analysis.lymph_nodes.spec import MEDIASTINUM
 from cadnode.analysis.nn.random_views import sample_views
 from cadnode.analysis.nn.sampling import resample
 from cadnode.analysis.task import Options
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
-from cadnode.imaging.files import read_ct
 from cadnode.imaging.phantom import NODES, NODULES, chest
 from cadnode.training.lymph_nodes.dataset import read_dataset
 from cadnode.training.lymph_nodes.slice_scores import see_slices, slice_table
-from tests.support.analysis import analyse
+from tests.support.analysis import analyse, anatomy_of
 
 ((CENTRE, AXES_MM),) = NODES
 CHEST = chest(spacing_zyx_mm=(2.5, 1.1, 1.1))
@@ -39,7 +39,8 @@ def local():
 
 
 def test_the_phantoms_node_is_found_and_measured_and_always_the_same():
-    detections, again = (analyse(task.load(Options()), CHEST) for _ in range(2))
+    anatomy = anatomy_of(CHEST)
+    detections, again = (task.load(Options()).analyse(CHEST, anatomy) for _ in range(2))
     (node,), (same,) = detections.findings, again.findings
     measured = node.measurements
     assert measured.distance_mm(CENTRE) < 1.5 and node.region.name == "mediastinum"
@@ -47,6 +48,7 @@ def test_the_phantoms_node_is_found_and_measured_and_always_the_same():
     assert measured.volume_mm3 == pytest.approx(np.prod(AXES_MM) * np.pi / 6, rel=0.25)
     assert node.score == same.score and np.array_equal(node.mask.voxels, same.mask.voxels)
     assert (detections.limitations, detections.caveat) == ((UNVALIDATED,), CAVEAT)
+    assert not detections.calibrated
 
 
 def test_a_normal_node_is_reported_only_below_the_usual_limit():
@@ -65,17 +67,29 @@ def test_a_normal_node_is_reported_only_below_the_usual_limit():
     assert sizes_mm == [[], [pytest.approx(8, abs=1.5)]]
 
 
-def test_giving_up_on_hopeless_candidates_changes_no_finding(ct_data):
-    scan = read_ct(ct_data / "scans" / "LIDC-IDRI-0008.nii")
+def real_scan(ct_data, name):
+    (case,) = (each for each in read_dataset(ct_data).split("val").scans if name in each.name)
+    return case.read_hu()
+
+
+def test_a_real_nodal_mass_is_found_whether_or_not_hopeless_candidates_are_dropped(ct_data):
+    anatomy = anatomy_of(scan := real_scan(ct_data, "LIDC-IDRI-0008"))
     usual, low_threshold = (
-        analyse(task.load(Options(min_score=least)), scan).findings for least in (None, 0)
+        task.load(Options(min_score=least)).analyse(scan, anatomy).findings
+        for least in (None, 0.01)
     )
     assert [each.score for each in usual] == [
-        each.score for each in low_threshold if each.score >= 0.5
+        each.score for each in low_threshold if each.score >= Scoring().threshold
     ]
-    # A model-labelled node in the aortopulmonary window, of a validation patient.
+    # Model-labelled, between the trachea and the aortopulmonary window.
     (node,) = (each for each in usual if each.mask.at([16, 13, -116]))
     assert node.measurements.short_axis_mm == pytest.approx(20, abs=4)
+    assert (node.location.station, node.side) == ("4L", "left")
+
+
+def test_a_real_chest_with_a_pericardial_recess_and_no_contrast_gets_no_mark(ct_data, local):
+    detections = analyse(local, real_scan(ct_data, "LCTSC_Case_008"))
+    assert not detections.findings and list(detections.coverage) == [MEDIASTINUM]
 
 
 def test_a_lung_nodule_is_never_a_node():
@@ -157,7 +171,8 @@ def test_only_a_validated_model_drops_the_caveat(tmp_path):
     assert (detections.limitations, detections.caveat) == ((), None)
 
 
-def test_real_validation_slices_keep_the_task_fit_to_be_on_by_default(ct_data, local):
+def test_real_validation_slices_keep_their_figure(ct_data, local):
     table = slice_table(see_slices(local, read_dataset(ct_data).split("val").slices))
-    assert min(table[f"in the top 3, by {each}"]["value"] for each in ("mark", "patient")) >= 0.7
+    assert table["in the top 3, by mark"]["value"] >= 0.79
+    assert table["in the top 3, by patient"]["value"] >= 0.91
     assert table["short axis: median error in mm"]["value"] <= 2

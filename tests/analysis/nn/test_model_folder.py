@@ -1,20 +1,23 @@
 """Model folders: their versions, and the formats that still open."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
+import torch
 
 from cadnode.analysis.lymph_nodes import model as lymph_nodes
 from cadnode.analysis.nn.model_folder import CARD, WEIGHTS
 from cadnode.analysis.nodules import model as nodules
 from cadnode.analysis.task import Options, get_task
 from cadnode.errors import CadnodeError
-from cadnode.imaging.phantom import NODES, NODULES, chest
+from cadnode.imaging.phantom import NODULES, chest
 
-VERSIONS = {nodules: "nodules-16ed2eef", lymph_nodes: "lymph-nodes-137a3866"}
+VERSIONS = {nodules: "nodules-16ed2eef", lymph_nodes: "lymph-nodes-fbca774e"}
 # The cards as release 0.1.0 shipped them.
 FORMAT_1 = Path(__file__).with_name("format_1")
 
@@ -39,18 +42,25 @@ def test_a_shipped_model_keeps_its_version(task):
     assert task.load_model(task.BUNDLED).version == VERSIONS[task]
 
 
-@pytest.mark.parametrize(
-    ("model", "centre_lps", "score", "volume_mm3"),
-    [(nodules, NODULES[0][0], 0.999977, 1648.6), (lymph_nodes, NODES[0][0], 0.965520, 3409.2)],
-)
-def test_a_format_1_folder_gives_what_its_release_gave(
-    tmp_path, model, centre_lps, score, volume_mm3
-):
-    shutil.copy(model.BUNDLED / WEIGHTS, tmp_path)
-    shutil.copy(FORMAT_1 / f"{model.SPEC.task}.json", tmp_path / CARD)
-    version, finding = only_finding(model.SPEC.task, tmp_path, centre_lps)
-    assert version == VERSIONS[model] and finding.score == pytest.approx(score, abs=1e-4)
-    assert finding.measurements.volume_mm3 == pytest.approx(volume_mm3, rel=0.005)
+def test_a_format_1_nodule_folder_gives_what_its_release_gave(tmp_path):
+    shutil.copy(nodules.BUNDLED / WEIGHTS, tmp_path)
+    shutil.copy(FORMAT_1 / "nodules.json", tmp_path / CARD)
+    version, finding = only_finding("nodules", tmp_path, NODULES[0][0])
+    assert version == VERSIONS[nodules] and finding.score == pytest.approx(0.999977, abs=1e-5)
+    assert finding.measurements.volume_mm3 == pytest.approx(1648.6, rel=0.005)
+
+
+def test_a_format_1_lymph_node_folder_opens_and_is_versioned_as_its_release_did(tmp_path):
+    """Its detector had two input channels. The weights here are today's, cut down to those."""
+    tensors = safetensors.torch.load_file(lymph_nodes.BUNDLED / WEIGHTS)
+    tensors[lymph_nodes.STEM] = tensors[lymph_nodes.STEM][:, :2].contiguous()
+    (tmp_path / WEIGHTS).write_bytes(weights := safetensors.torch.save(tensors))
+    shutil.copy(FORMAT_1 / "lymph-nodes.json", tmp_path / CARD)
+    old, new = map(lymph_nodes.load_model, (tmp_path, lymph_nodes.BUNDLED))
+    scoring = b"Scoring(detector_weight=0.35, bias=-1.25, threshold=0.5)"
+    assert old.version == f"lymph-nodes-{hashlib.sha256(weights + scoring).hexdigest()[:8]}"
+    hu = torch.linspace(-900, 300, 32 * 32).view(1, 32, 32)
+    assert torch.allclose(old.detector.eval()(hu), new.detector.eval()(hu.clamp(min=0)), atol=1e-4)
 
 
 def test_a_folders_own_settings_are_used_and_change_its_version(tmp_path):

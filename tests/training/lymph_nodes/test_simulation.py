@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from cadnode.analysis.lymph_nodes.regions import find_regions
 from cadnode.domain.measure import measure
 from cadnode.domain.volume import UPRIGHT, Grid, Volume
-from cadnode.imaging.phantom import chest
 from cadnode.training.lymph_nodes.dataset import Label, Node
 from cadnode.training.lymph_nodes.examples import ellipse_radius
 from cadnode.training.lymph_nodes.simulation import Kind, as_node, draw_lump, insert, is_distinct
 from cadnode.training.lymph_nodes.sites import sites_in_scan
-from tests.support.analysis import anatomy_of
+from cadnode.training.lymph_nodes.swelling import Swelling
+from tests.support.anatomies import FLOOR_MM, TRACHEA_XY, drawn_anatomy
 
 SEEDS, CENTRE = st.integers(0, 2**31), np.zeros(3)
 
@@ -81,7 +81,21 @@ def test_a_node_is_distinct_in_fat_and_in_blood_but_not_in_its_like(around_hu, e
     assert is_distinct(ct, ball) is expected
 
 
-def test_sites_lie_in_the_mediastinum_and_never_in_the_fat_under_the_skin():
-    scan = chest(spacing_zyx_mm=(2.5, 2, 2))
-    x, y, _ = sites_in_scan(scan, find_regions(anatomy_of(scan))).T
-    assert len(x) and np.hypot(x / 153, (y - 4) / 114).max() < 0.9 and np.median(np.abs(x)) < 25
+def test_sites_lie_in_fat_and_most_of_them_by_the_trachea():
+    anatomy = drawn_anatomy()
+    scan = Volume(anatomy.overview.hu, anatomy.overview.grid)
+    sites_lps = sites_in_scan(scan, anatomy, find_regions(anatomy))
+    assert set(scan.at(sites_lps)) == {-90} and (sites_lps[:, 2] < FLOOR_MM).any()
+    assert np.median(np.linalg.norm(sites_lps[:, :2] - TRACHEA_XY, axis=1)) < 25
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_swelling_enlarges_a_node_and_pushes_its_neighbour_aside(factor):
+    grid = Grid.around(CENTRE, (50, 50, 50), UPRIGHT)
+    node, vessel = (np.linalg.norm(grid.points_lps() - at, axis=-1) < 4 for at in (0, (11, 0, 0)))
+    swollen = [
+        Swelling(CENTRE, 5, factor).applied_to(Volume(each.astype(np.float32), grid)).voxels
+        for each in (node, vessel)
+    ]
+    assert swollen[0].sum() == pytest.approx(factor**3 * node.sum(), rel=0.1)
+    assert swollen[1].sum() == pytest.approx(vessel.sum(), rel=0.1)
