@@ -33,7 +33,7 @@ from cadnode.domain.identity import digest
 from cadnode.domain.rules import SeriesRules
 from cadnode.errors import CadnodeError
 
-DEFAULT_TASKS = ("nodules",)
+DEFAULT_TASKS = ("nodules", "lymph-nodes")
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -351,7 +351,7 @@ def _task_section(name: str, section: object) -> object:
     own = {"min_size_mm" if key == spec.size.limit_key else key: section[key] for key in section}
     if own.get("min_size_mm") is not None and not spec.size.limit_key:
         raise ValueError(f"{name} has no least size")
-    return {"enabled": not spec.opt_in} | own
+    return own
 
 
 def _explain(error: ErrorDetails) -> str:

@@ -74,8 +74,6 @@ class TaskSpec:
     uses_anatomy: bool = True
     # What one of these tasks has marked is not marked again by this one.
     yields_to: tuple[str, ...] = ()
-    # A config section alone does not turn it on; that takes `enabled = true`.
-    opt_in: bool = False
 
     def searched(self, names: Collection[str] | None) -> tuple[Region, ...]:
         """The named regions, or else those that are not opt-in."""

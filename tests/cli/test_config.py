@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from cadnode.analysis.lymph_nodes.spec import SPEC
 from cadnode.config import Config, _keys, load_config
 from cadnode.errors import CadnodeError
 
@@ -41,13 +42,16 @@ def test_the_defaults_are_safe():
         11112,
         "CADNODE",
     )
-    assert list(config.enabled_tasks) == ["nodules"]
+    assert list(config.enabled_tasks) == ["nodules", "lymph-nodes"]
     assert [each.folder for each in config.destinations] == [config.data_dir / "results"]
 
 
-@pytest.mark.parametrize(("line", "on"), [("min_score = 0.6", False), ("enabled = true", True)])
-def test_lymph_nodes_are_off_unless_asked_for(tmp_path, line, on):
-    assert ("lymph-nodes" in load(tmp_path, f"[tasks.lymph-nodes]\n{line}").enabled_tasks) == on
+@pytest.mark.parametrize(
+    ("line", "searched"), [("", ["mediastinum"]), ("regions = ['abdomen']", ["abdomen"])]
+)
+def test_the_abdomen_is_searched_only_if_asked_for(tmp_path, line, searched):
+    settings = load(tmp_path, f"[tasks.lymph-nodes]\n{line}").enabled_tasks["lymph-nodes"]
+    assert [each.name for each in SPEC.searched(settings.regions)] == searched
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
