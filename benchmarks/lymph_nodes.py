@@ -35,7 +35,7 @@ def measure(folder):
     centres_lps = np.resize(
         [mark.centre_lps for mark in analysis.detections.candidates], (CANDIDATES, 3)
     )
-    views, detections, whole = (
+    views, search, whole = (
         seconds(step, REPEATS)
         for step in (
             lambda: view_probabilities(finder.views, slices, list(centres_lps), finder.device),
@@ -46,7 +46,7 @@ def measure(folder):
     return (
         f"{folder.name}: {' + '.join(str(len(a.volume.voxels)) for a in report.analyses)} slices, "
         f"{len(report.entries)} findings; {CANDIDATES} candidates at N = {VIEWS} {views:.1f} s, "
-        f"one search {detections:.1f} s, files to objects {whole:.1f} s"
+        f"one search, given the anatomy, {search:.1f} s, files to objects {whole:.1f} s"
     )
 
 
