@@ -67,13 +67,13 @@ def analyze(
             report = followed_up(report, [earlier], tasks)
         try:
             write_report(report, out / name, settings, candidates=candidates)
+            if anatomy:
+                write_anatomy(report, out / name, tasks[0].models.anatomy)
         except OSError:
             raise
         except Exception as error:  # It becomes this input's outcome, and the others still run.
             report = not_analysed(tasks, f"Its result could not be written: {describe(error)}")
             write_report(report, out / name, settings, candidates=candidates)
-        if anatomy:
-            write_anatomy(report, out / name, tasks[0].models.anatomy)
         for outcome in report.tasks:
             print(
                 f"{name}: {outcome.spec.title}: {wording.outcome_sentence(outcome)}",

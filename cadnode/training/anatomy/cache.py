@@ -1,6 +1,5 @@
 """Cases as memory-mapped arrays, so that training reads only the voxels of each patch."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -10,21 +9,13 @@ from cadnode.analysis.anatomy.overview import overview_of
 from cadnode.domain.volume import Volume
 from cadnode.training.anatomy.dataset import Case
 from cadnode.training.anatomy.lung_labels import lung_labels
-from cadnode.training.common.cache import Arrays, unpacked
+from cadnode.training.common.cache import Arrays, Cached, unpacked
 
 # Shorter lungs are only a part, as at the top of an abdomen.
 WHOLE_LUNGS_MM = 150
 
 
-@dataclass(frozen=True, eq=False)
-class CachedCase:
-    case: Case
-    arrays: Arrays
-
-    @property
-    def hu(self) -> Volume:
-        return self.arrays.open("hu")
-
+class CachedCase(Cached[Case]):
     @property
     def lungs(self) -> Volume:
         return self.arrays.open("lungs")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -54,6 +54,16 @@ class Arrays:
         affines = {name: volume.grid.affine for name, volume in volumes.items()}
         np.savez(self.folder / "partial.npz", allow_pickle=False, **affines)
         (self.folder / "partial.npz").rename(self.folder / "affines.npz")
+
+
+@dataclass(frozen=True, eq=False)
+class Cached(Generic[AnyCase]):
+    case: AnyCase
+    arrays: Arrays
+
+    @property
+    def hu(self) -> Volume:
+        return self.arrays.open("hu")
 
 
 def unpacked(

@@ -1,7 +1,6 @@
 """Cases as the networks see them, memory-mapped, with the places where nodes may be simulated."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from cadnode.analysis.lymph_nodes.settings import Settings
 from cadnode.analysis.lymph_nodes.slices import axial_slices
 from cadnode.domain.volume import Floats, Volume
 from cadnode.errors import NotAnalysableError
-from cadnode.training.common.cache import Arrays, unpacked
+from cadnode.training.common.cache import Arrays, Cached, unpacked
 from cadnode.training.lymph_nodes.dataset import Case, Label, Node
 from cadnode.training.lymph_nodes.sites import sites_in_scan, sites_in_slice
 
@@ -24,15 +23,7 @@ LEAST_EXAMPLE_MM, SWOLLEN_BELOW_MM = 4.0, 8.0
 CORE = ((0, 0, 0), (1, 0, 0), (-1, 0, 0), (0, 1, 0), (0, -1, 0))
 
 
-@dataclass(frozen=True, eq=False)
-class CachedCase:
-    case: Case
-    arrays: Arrays
-
-    @property
-    def hu(self) -> Volume:
-        return self.arrays.open("hu")
-
+class CachedCase(Cached[Case]):
     @property
     def regions(self) -> Volume | None:
         """None for a single slice, and where the anatomy finds neither region."""

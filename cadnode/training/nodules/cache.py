@@ -1,6 +1,5 @@
 """A nodule case as the networks see it, memory-mapped."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -11,19 +10,11 @@ from cadnode.analysis.anatomy.finder import find_lungs
 from cadnode.analysis.anatomy.lungs import Lungs
 from cadnode.analysis.anatomy.overview import SPACING_MM
 from cadnode.domain.volume import Floats, Volume
-from cadnode.training.common.cache import Arrays, unpacked
+from cadnode.training.common.cache import Arrays, Cached, unpacked
 from cadnode.training.nodules.dataset import Case, Nodule
 
 
-@dataclass(frozen=True, eq=False)
-class CachedCase:
-    case: Case
-    arrays: Arrays
-
-    @property
-    def hu(self) -> Volume:
-        return self.arrays.open("hu")
-
+class CachedCase(Cached[Case]):
     @property
     def votes(self) -> Volume:
         return self.arrays.open("votes")
