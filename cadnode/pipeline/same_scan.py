@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,6 +18,11 @@ from cadnode.imaging.identity import identity, text
 from cadnode.imaging.stacks import Stack
 
 _hashed: WeakKeyDictionary[Volume, str] = WeakKeyDictionary()
+
+
+class Pixels(NamedTuple):
+    images: int
+    hashes: set[str]
 
 
 def slice_hashes(volume: Volume) -> str:
@@ -51,7 +57,8 @@ def corrections(
             theirs = result.attribution.identity
             later = [a.id for a in history.arrivals if a.attribution.current.agrees(theirs)]
             if theirs.is_corrected_by(right) and recency(stack) > max(later, default=0):
-                kept = (part.source.slices for part in result.parts if part.source.slices)
+                sources = (part.source for part in result.parts if part.source.slices)
+                kept = (Pixels(each.images, set(each.slices.split())) for each in sources)
                 if any(_is_one_scan(hashes(stack), each) for each in kept):
                     yield theirs, right
         for earlier in ordered[:place]:
@@ -59,6 +66,8 @@ def corrections(
             if (
                 wrong.hashed().is_corrected_by(right)
                 and earlier.frames[0].pixel_mm == stack.frames[0].pixel_mm
+                # Of two that came side by side, neither is the later word.
+                and max(_stored_at(earlier)) <= min(_stored_at(stack))
                 and _is_one_scan(hashes(stack), hashes(earlier))
             ):
                 yield wrong.hashed(), right
@@ -67,15 +76,21 @@ def corrections(
                 yield from ((each, right) for each in salted if not each.contradicts(wrong))
 
 
-def _hashes_of(stack: Stack) -> str:
+def _hashes_of(stack: Stack) -> Pixels:
     """Of a stack with a gap, one image will do."""
     for each in (stack, Stack((stack.frames[len(stack.frames) // 2],))):
         with suppress(NotAnalysableError):
             each.check()
-            return slice_hashes(pixels.decode(each))
-    return ""
+            return Pixels(len(each.frames), set(slice_hashes(pixels.decode(each)).split()))
+    return Pixels(0, set())
 
 
-def _is_one_scan(a: str, b: str) -> bool:
-    ours, theirs = set(a.split()), set(b.split())
-    return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
+def _is_one_scan(a: Pixels, b: Pixels) -> bool:
+    """The same slices, or some of the other's."""
+    less, more = (a, b) if a.images <= b.images else (b, a)
+    alike = less.hashes == more.hashes if a.images == b.images else less.hashes <= more.hashes
+    return bool(less.hashes) and alike
+
+
+def _stored_at(stack: Stack) -> list[float]:
+    return [frame.path.stat().st_mtime for frame in stack.frames]

@@ -254,6 +254,12 @@ def test_new_uids_hide_no_correction_even_if_the_copy_is_not_analysed(rig, how):
     assert {each.PatientID for each in rig.received()} == {"RIGHT"}
 
 
+def test_of_two_copies_that_come_side_by_side_neither_corrects_the_other(rig):
+    copies = [changed(images := scan(), True, PatientID="ONE"), changed(images, PatientID="TWO")]
+    rig.process([image for pair in zip(*copies, strict=True) for image in pair])
+    assert sorted(each.patient[0] for each in rig.results(standing=True).values()) == ["ONE", "TWO"]
+
+
 def test_more_images_under_a_corrected_id_get_no_result(rig):
     images = scan((-16, 40), AccessionNumber="A1")
     rig.send(images + scan((-40, 4), like=images, AccessionNumber="A2"))
