@@ -75,6 +75,9 @@ class TaskSpec:
     # What one of these tasks has marked is not marked again by this one.
     yields_to: tuple[str, ...] = ()
 
+    # Its regions that this site does not search. The pipeline moves them here.
+    left_out: tuple[Region, ...] = ()
+
     def searched(self, names: Collection[str] | None) -> tuple[Region, ...]:
         """The named regions, or else those that are not opt-in."""
         return tuple(r for r in self.regions if (r.name in names if names else not r.opt_in))

@@ -57,7 +57,9 @@ def load_tasks(config: Config, *, organ_mask: bool = True) -> list[LoadedTask]:
     tasks = []
     for name, settings in config.enabled_tasks.items():
         spec = get_task(name).SPEC
-        spec = replace(spec, regions=spec.searched(settings.regions))
+        regions = spec.searched(settings.regions)
+        left_out = tuple(each for each in spec.regions if each not in regions)
+        spec = replace(spec, regions=regions, left_out=left_out)
         options = Options(
             settings.model,
             device,

@@ -79,7 +79,7 @@ def event(report: Report) -> str:
 
 def _results(series_numbers: tuple[int, ...]) -> str:
     plural = "s" * (len(series_numbers) > 1)
-    return f"the result{plural} from series {' and '.join(map(str, series_numbers))} on"
+    return f"the result{plural} starting at series {' and '.join(map(str, series_numbers))}"
 
 
 def limitations(task: TaskReport) -> list[str]:
@@ -109,10 +109,12 @@ def outcome_sentence(task: TaskReport) -> str:
         return (
             f"None in these images, but {task.spec.count(len(task.found_earlier))} found earlier."
         )
+    checked = task.spec.left_out and all(each.detections.coverage for each in task.analyses)
+    where = " and ".join(map(_regions, task.analyses)) if checked else None
     words = (
         "None found in the part that is in the images. The rest was not examined."
         if task.partial
-        else "None found."
+        else f"None found{f' in the {where}' if where else ''}."
     )
     return f"{words} {task.caveat}" if task.caveat else words
 
@@ -156,7 +158,7 @@ def change(entry: NumberedFinding) -> str | None:
 
 
 def analysed(task: TaskReport) -> list[str]:
-    several = len(task.spec.regions) > 1
+    several = len(task.spec.regions + task.spec.left_out) > 1
     return [
         f"{series_name(each.stack.header)} was analysed"
         f"{f' for the {_regions(each)}' if several and each.detections.coverage else ''}: "

@@ -7,11 +7,11 @@ from sqlalchemy import Connection, select, update
 from cadnode.domain.identity import Identity, IdentityHash
 from cadnode.state.outbox import withdraw
 from cadnode.state.tables import arrivals, comparisons, receipts, results, studies
-from cadnode.state.transitions import note
+from cadnode.state.transitions import note, note_once
 
 
 def correct(connection: Connection, key: str, wrong: IdentityHash, right: Identity) -> None:
-    note(connection, key, "The identity was corrected.", logging.WARNING)
+    note_once(connection, key, "The identity was corrected.")
     for table in (arrivals, results):
         rows = select(table.c.id, table.c.attribution).where(table.c.study_key == key)
         for row in connection.execute(rows).all():

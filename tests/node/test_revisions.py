@@ -66,11 +66,11 @@ def test_late_images_add_to_a_result_whose_own_have_expired(rig):
     assert shown(rig, standing=True) == {9000: {28, -8, 14}, 9010: {-28}}
     addendum = rig.results()[9010]
     assert addendum.description.startswith("CAD addendum SR: 1 lymph node")
-    assert "This adds to the result from series 9000 on" in addendum.text
+    assert "This adds to the result starting at series 9000" in addendum.text
 
     rig.process(scan(step_mm=1, like=chest))
     assert shown(rig, standing=True) == {9020: ALL}
-    assert "series 9000 and 9010 on: more or better images" in rig.results()[9020].text
+    assert "series 9000 and 9010: more or better images" in rig.results()[9020].text
 
 
 def test_thinner_slices_revise_a_result(rig):
@@ -181,7 +181,7 @@ def test_only_the_corrected_identity_is_sent(rig, stage, correction, new_uids):
     assert list(shown(rig, standing=True).values()) == [ALL]
     assert len(rig.results()) == 2 + bool(before)
     if before:
-        assert "series 9000 on: the identity was corrected" in rig.results()[9010].text
+        assert "series 9000: the identity was corrected" in rig.results()[9010].text
 
 
 def test_a_destination_that_was_down_is_told_of_no_earlier_result(rig, tmp_path):

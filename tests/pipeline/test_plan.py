@@ -124,6 +124,14 @@ def test_a_missing_region_is_named_and_not_sought_in_every_reconstruction(tmp_pa
     assert wording.outcome_sentence(result).endswith("not examined. This excludes nothing.")
 
 
+def test_none_found_names_its_region_where_a_site_leaves_another_out(tmp_path):
+    (nodes,) = load_tasks(Config(tasks={"nodules": {"enabled": False}, "lymph-nodes": {}}))
+    paths = scans.save(study(((0, 70), 2, {}), nodes=()), tmp_path)
+    (result,) = analyse_study(paths, [replace(nodes, models=ByHeight())]).tasks
+    assert wording.outcome_sentence(result).startswith("None found in the mediastinum.")
+    assert "analysed for the mediastinum" in wording.analysed(result)[0]
+
+
 def test_a_region_in_a_broken_series_is_not_passed_off_as_searched(tmp_path):
     images = study((CHEST, 2, {}), (BELLY, 2, {}))
     del images[-30]
