@@ -105,9 +105,9 @@ class AnalysisRunner:
         for result in conclusion.results:
             for task, outcome in result.outcomes.items():
                 self.metrics.outcomes.labels(task, outcome["outcome"]).inc()
-        for each in conclusion.prior_failures if self.priors else ():
-            assert self.priors
-            self.priors.record(each)
+        if self.priors:
+            for each in conclusion.prior_failures:
+                self.priors.record(each)
 
     def _retry(self, record: Record) -> None:
         """Waits out a database that is gone or full: the study would otherwise stay "analysing"."""

@@ -10,7 +10,7 @@ from cadnode.imaging.identity import text
 from cadnode.pipeline.report import SeriesResult, TaskReport
 
 # An outline that lies this much within another task's is the same lesion.
-SAME_LESION = 0.5
+MOSTLY_WITHIN = 0.5
 
 
 def once_each(tasks: Sequence[TaskReport]) -> tuple[TaskReport, ...]:
@@ -40,4 +40,4 @@ def _frame(analysis: SeriesResult) -> object:
 
 def _lies_in(finding: Finding, other: Finding) -> bool:
     points_lps = finding.mask.grid.to_lps(np.argwhere(finding.mask.voxels))
-    return bool(other.mask.at(points_lps).mean() >= SAME_LESION)
+    return bool(other.mask.at(points_lps).mean() >= MOSTLY_WITHIN)

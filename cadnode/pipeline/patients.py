@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from pydicom import Dataset
@@ -34,6 +34,10 @@ class Patient:
         return any(len(each.frames) > 1 and each.normal[2] > upright for each in self.stacks)
 
 
+def recency(history: History, stack: Stack) -> int:
+    return history.recency(text(stack.header, "SeriesInstanceUID"), identity(stack.header))
+
+
 def patients_in(headers: list[Dataset], history: History) -> list[Patient]:
     """The latest to come is first. Images under an identity that was corrected are left out."""
     series: dict[tuple[str, Identity], list[Dataset]] = defaultdict(list)
@@ -53,12 +57,9 @@ def patients_in(headers: list[Dataset], history: History) -> list[Patient]:
             groups.append([key])
     groups.sort(key=lambda group: max(history.recency(*key) for key in group), reverse=True)
 
-    def recency(stack: Stack) -> int:
-        return history.recency(text(stack.header, "SeriesInstanceUID"), identity(stack.header))
-
     patients = []
     for group in groups:
         stacks, unusable = gather_stacks([header for key in group for header in series[key]])
-        stacks.sort(key=recency, reverse=True)
+        stacks.sort(key=partial(recency, history), reverse=True)
         patients.append(Patient(series[group[0]][0], stacks, unusable))
     return patients

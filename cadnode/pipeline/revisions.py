@@ -122,11 +122,11 @@ def decide(
     only = tuple(part for part in fresh if (part.task, part.source) in series) if counting else ()
     replaces = _replaced(held, only or fresh)
     stands = tuple(each for each in held if each not in replaces and (each.counts or each.traces))
-    cause = Cause.IDENTITY if corrected else Cause.IMAGES
-    if not any(each.traces for each in replaces):
-        action, cause = Action.ADDENDUM if stands else Action.NEW, None
-    else:
-        action = Action.ADDENDUM if stands else Action.REVISION
+    action, cause = Action.NEW, None
+    if any(each.traces for each in replaces):
+        action, cause = Action.REVISION, Cause.IDENTITY if corrected else Cause.IMAGES
+    if stands:
+        action = Action.ADDENDUM
     return Decision(action, actions, only or None, replaces, cause, stands)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -14,8 +14,9 @@ from cadnode.domain.identity import Identity, IdentityHash
 from cadnode.domain.volume import Volume
 from cadnode.errors import NotAnalysableError
 from cadnode.imaging import pixels
-from cadnode.imaging.identity import identity, text
+from cadnode.imaging.identity import identity
 from cadnode.imaging.stacks import Stack
+from cadnode.pipeline.patients import recency
 
 _hashed: WeakKeyDictionary[Volume, str] = WeakKeyDictionary()
 
@@ -45,10 +46,7 @@ def corrections(
     records = [each.attribution for each in history.arrivals]
     standing = [each for each in history.results if not each.attribution.corrected_to]
 
-    def recency(stack: Stack) -> int:
-        return history.recency(text(stack.header, "SeriesInstanceUID"), identity(stack.header))
-
-    ordered = sorted(stacks, key=recency)
+    ordered = sorted(stacks, key=partial(recency, history))
     for place, stack in enumerate(ordered):
         if is_known(stack):
             continue
@@ -56,7 +54,7 @@ def corrections(
         for result in standing:
             theirs = result.attribution.identity
             later = [a.id for a in history.arrivals if a.attribution.current.agrees(theirs)]
-            if theirs.is_corrected_by(right) and recency(stack) > max(later, default=0):
+            if theirs.is_corrected_by(right) and recency(history, stack) > max(later, default=0):
                 sources = (part.source for part in result.parts if part.source.slices)
                 kept = (Pixels(each.images, set(each.slices.split())) for each in sources)
                 if any(_is_one_scan(hashes(stack), each) for each in kept):
